@@ -252,5 +252,5 @@ def test_a_short_key_is_refused():
 def test_the_disclosure_names_the_key_and_the_remaining_risks():
     setup = Setup({"a": linear()}, key_bits=3072)
     disclosure = Disclosure.of("P2", p2.disclose(setup.terms, setup.roster))
-    for words in ("3072-bit Paillier", "stands out in its batch", "new equations", "up to one linear map"):
+    for words in ("3072-bit Paillier", "stands out in its batch", "new equations", "without knowing any row"):
         assert words in disclosure

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 import vfl
 from parties.net import Roster
-from vfl.plan.batches import Defaults, check_batch_rule, make_plan, widths
+from vfl.plan.batch_rule import check_batch_rule, widths
+from vfl.plan.batches import Defaults, make_plan
 from vfl.plan.disclosure import Disclosure, Fact
 from vfl.plan.outline import Layer, Outline, Shapes
 
@@ -21,7 +22,7 @@ def stack(*sizes):
 
 @given(st.integers(2, 10**6), st.integers(0, 2000), st.none() | st.integers(50, 10**6))
 def test_batches_cover_the_rows_and_none_is_short(rows, width, size):
-    plan = make_plan(vfl.SplitVFL(batch_size=size).terms(), rows, width, Defaults())
+    plan = make_plan(vfl.SplitVFL(batch_size=size).terms(), rows, 16 * width, Defaults())
     batches = [plan.batch(index) for index in range(plan.batches)]
     assert [batch.start for batch in batches] == [0] + [batch.stop for batch in batches[:-1]]
     assert batches[-1].stop == rows
@@ -36,11 +37,12 @@ def test_batches_cover_the_rows_and_none_is_short(rows, width, size):
     ("level", "own", "passive", "head", "expected"),
     [
         ("P1", stack(5), stack(12, 8), stack(13, 4, 1), {}),
-        ("P2", stack(5), stack(12, 8), stack(13, 4, 1), {"b": 13}),
+        ("P2", stack(5), stack(12, 8), stack(13, 4, 1), {"b": 13 * 8}),
+        ("P2", stack(5), stack(12, 8), stack(13, 1), {"b": 13}),
         ("P2", stack(0), stack(12, 8), stack(8, 4, 1), {"b": 13 * 8}),
         ("P2", stack(0), stack(12, 8), stack(8, 1), {"b": 13}),
         ("P2", stack(5), stack(12, 32, 1), stack(6, 1), {"b": 449}),
-        (vfl.P2(hide_embeddings=True), stack(5), stack(12, 8), stack(13, 4, 1), {"b": 13, "a": 61}),
+        (vfl.P2(hide_embeddings=True), stack(5), stack(12, 8), stack(13, 4, 1), {"b": 13 * 8, "a": 61}),
         ("P4", stack(5), stack(12, 8), stack(13, 4, 1), {}),
     ],
 )

@@ -37,8 +37,11 @@ def command(
         scores = model.predict(
             {name: folder / f"{name}_new.csv" for name in model.parts_}, runner=job.runner()
         )
-    say(f"\n{model.disclosure_}\n")
-    say(f"Scores for new patients, the first of whom the lab does not know:\n{scores.head(4).round(4)}\n")
+    say(f"\nScores for new patients, the first of whom the lab does not know:\n{scores.head(4).round(4)}\n")
     say(summary(model.report_, job.roster.active))
+    if out is None:
+        say("For all that each party learns, run vfl demo --out DIR, and read DIR/run/clinic/disclosure.txt.")
+    else:
+        say(f"All that each party learns is in {out / 'run' / 'clinic' / 'disclosure.txt'}.")
     if as_json:
         emit(model.report_)

@@ -19,7 +19,7 @@ from parties.net.view import View
 from parties.party import ActiveParty, Holder, Party, PassiveParty
 from parties.runners import Observer, Program, Runner, Threads
 from parties.runners.local import LocalRunner
-from vfl.estimators.progress import watch
+from vfl.estimators.progress import Warnings, watch
 from vfl.levels import LEVELS
 from vfl.plan.options import choose
 from vfl.plan.terms import Terms, alignment_terms
@@ -126,9 +126,8 @@ class Estimator:
             own_terms, modules = terms.for_party(name == roster.active), self.modules_for(name, roster)
             order = Order(self.family, own_terms, party, modules, homes.get(name), resume, overwrite, record)
             programs[name] = partial(train_party, order)
-        with watch(
-            roster.active if roster.active in given else next(iter(given)), callbacks, progress
-        ) as observe:
+        leader, shown = roster.active if roster.active in given else next(iter(given)), Warnings()
+        with watch(leader, [shown, *callbacks], progress) as observe:
             outcomes = runner.run(roster, programs, observe)
 
         modules = {name: party.bottom for name, party in holders.items()} | self.modules_for(
@@ -136,6 +135,7 @@ class Estimator:
         )
         self._adopt(terms, roster, {name: outcomes[name].part for name in holders}, modules, homes)
         self.report_["bytes_sent"] = {name: outcome.bytes_sent for name, outcome in outcomes.items()}
+        self.report_["warnings"] = list(shown)
         self.views_ = {name: outcome.view for name, outcome in outcomes.items() if outcome.view}
         self.kept_ = {name: outcomes[name].kept for name in holders}
         return self

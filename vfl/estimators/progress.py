@@ -9,13 +9,26 @@ from rich import progress as bars
 from rich.console import Console
 
 from parties.runners import Observer
-from vfl.plan.events import Epoch, Notice, Progress
+from vfl.plan.disclosure import summary_text
+from vfl.plan.events import Disclosed, Epoch, Notice, Progress
 
 _LINES = 10  # where there is no terminal, at most this many epochs get a line
 
 
 class VflWarning(UserWarning):
     """Something about a party's data or run that its user should know."""
+
+
+class Warnings(list[str]):
+    """An observer that keeps the text of each warning shown."""
+
+    def __call__(self, party: str, event: object) -> None:
+        if isinstance(event, Notice):
+            self.append(_warning(party, event))
+
+
+def _warning(party: str, notice: Notice) -> str:
+    return f"{party}: {notice.text}"
 
 
 @contextmanager
@@ -28,7 +41,7 @@ def watch(leader: str, callbacks: Sequence[Observer] = (), show: bool | None = N
 
         def observe(party: str, event: object) -> None:
             if isinstance(event, Notice):
-                warnings.warn(f"{party}: {event.text}", VflWarning, stacklevel=2)
+                warnings.warn(_warning(party, event), VflWarning, stacklevel=2)
             elif display and party == leader:
                 display.show(event)
             for callback in callbacks:
@@ -66,6 +79,8 @@ class _Display:
             self._bar.update(self._task, completed=event.done)
         elif isinstance(event, str):  # a runner's word on its links
             self._console.print(event, soft_wrap=True)
+        elif isinstance(event, Disclosed):
+            self._console.print(summary_text(event.summary), end="\n\n", soft_wrap=True)
         elif isinstance(event, Epoch):
             epoch = int(event.row["epoch"])
             figures = [f"epoch {epoch}/{event.total}"]

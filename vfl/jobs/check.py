@@ -18,7 +18,8 @@ from vfl.jobs.job import Job
 from vfl.levels.protocols import protocol_of
 from vfl.levels.visible import head_inputs
 from vfl.nn.building import DEFAULT_HEAD, hidden_widths
-from vfl.plan.batches import Plan, check_batch_rule, make_plan, widths
+from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
+from vfl.plan.batches import Plan, make_plan
 from vfl.plan.disclosure import Disclosure
 from vfl.plan.outline import Shapes, Task
 from vfl.plan.terms import NetworkTerms, Terms
@@ -37,6 +38,7 @@ class Local:
     preprocessor: Preprocessor
     target: Target | None
     rows: int
+    classes: tuple[int, ...] = ()  # the rows of each
 
     @property
     def features(self) -> int:
@@ -112,12 +114,13 @@ def _common_rows(findings: Findings, tables: dict[str, Table], roster: Roster) -
 
 
 def _prepare(table: Table, rows: Rows, terms: Terms) -> Local:
-    target = None
+    target, classes = None, ()
     if table.labelled is not None:
         rows = rows[table.labelled[rows]]
         target = Target.fit(table, rows, terms.task)
-        target.weights(terms.class_weight, target.encode(table, rows))
-    return Local(table, Preprocessor.fit(table, rows), target, len(rows))
+        target.weights(terms.class_weight, y := target.encode(table, rows))
+        classes = tuple(np.bincount(y).tolist()) if target.classes else ()
+    return Local(table, Preprocessor.fit(table, rows), target, len(rows), classes)
 
 
 def _forecast(findings: Findings, job: Job) -> None:
@@ -147,18 +150,21 @@ def _forecast(findings: Findings, job: Job) -> None:
 def _plan_network(
     findings: Findings, terms: NetworkTerms, roster: Roster, shapes: Shapes, rows: int
 ) -> cost.Cost:
-    found = widths(terms, roster, shapes)
+    found = plain_widths(terms, roster, shapes)
     defaults = protocol_of(terms.level).defaults(terms, shapes)
-    findings.plan = plan = make_plan(terms, rows, max(found.values(), default=0), defaults)
+    findings.plan = plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
     for name in roster.passives if terms.level.name == "P2" else ():
         if not shapes.bottoms[name].is_linear:
             findings.notes.append(
                 f'The bottom of "{name}" has hidden layers. At P2 that costs tens of times more for each '
                 "row, and needs far larger batches and so more epochs. Depth costs little in the head."
             )
-    for name in [] if terms.allow_small_batches else sorted(found.keys() & findings.parties.keys()):
+    holder = findings.parties.get(roster.active)
+    exposed = exposures(terms, roster, shapes, plan, holder.classes if holder else ())
+    for name in [] if terms.allow_small_batches else sorted(findings.parties):
         try:
-            check_batch_rule(plan, name, found[name])
+            check_batch_rule(plan, name, found.get(name, 0))
+            findings.notes += [exposed[name]] if name in exposed else []
         except InputError as error:
             # Whether to accept the risk is for the others to say, in their own copies of the job.
             (findings.notes if findings.common is None else findings.problems).append(str(error))

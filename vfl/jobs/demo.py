@@ -17,8 +17,7 @@ JOB = """\
 [job]
 model = "split"
 level = "P2"
-epochs = 20
-batch_size = 130
+epochs = 60
 
 [parties.clinic]
 data = "clinic.csv"

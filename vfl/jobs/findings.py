@@ -5,15 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from parties.data.names import counted, quoted
-from vfl.plan.disclosure import Disclosure
+from vfl.plan.disclosure import Disclosure, summary_text
 
 _MOST_CLASSES = 20
 
 
 def describe(found: Mapping[str, Any]) -> str:
     """The text of `vfl.jobs.check.to_json`, less its problems, which are errors."""
-    parts = [_party(name, party) for name, party in found["parties"].items()]
-    parts += [str(Disclosure(**found["disclosure"])), _estimate(found), *map(_warning, found["notes"])]
+    disclosure = found["disclosure"]
+    parts = [summary_text(disclosure["summary"])]
+    parts += [_party(name, party) for name, party in found["parties"].items()]
+    parts += [
+        str(Disclosure(disclosure["title"], disclosure["sections"])),
+        _estimate(found),
+        *map(_warning, found["notes"]),
+    ]
     return "\n\n".join(filter(None, parts))
 
 

@@ -89,6 +89,10 @@ class P3(_OnShares):
 
     kind = "P3"
 
+    @property
+    def opens_final_weights(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True, kw_only=True)
 class P4(_OnShares):

@@ -23,7 +23,7 @@ from vfl.nn.layers import outline
 from vfl.nn.model import Model
 from vfl.nn.objective import Objective
 from vfl.plan.batches import Defaults, Plan, adam_defaults
-from vfl.plan.disclosure import Fact, passives_learn
+from vfl.plan.disclosure import Fact, Topic, names, passives_learn
 from vfl.plan.outline import Shapes
 from vfl.plan.terms import NetworkTerms
 
@@ -135,6 +135,12 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
         "Every other party's embedding of every training row, with all that these give away. In splitVFL the "
         "active party's embedding is its prepared columns themselves, unless it has a bottom.",
     )
+    labels = (
+        f'The label of every training row is sent to {names(roster.passives)}. level = "P2" narrows that to '
+        'sums over batches, and level = "P4" closes it.'
+    )
+    columns = f'At P0, the columns of "{roster.active}" and of any other party reach every passive party too.'
+    facts += [Fact(Topic.LABELS, labels), Fact(Topic.COLUMNS, columns)]
     return facts + disclose_schedule(_schedule(terms), roster)
 
 

@@ -20,7 +20,7 @@ from vfl.levels.role import Batch, Design, Role, Side
 from vfl.levels.schedules.turns import ActiveTurns, Delta, PassiveTurns, disclose_schedule, scheduled
 from vfl.nn.model import Arrays, check_finite
 from vfl.plan.batches import Defaults, Plan, adam_defaults
-from vfl.plan.disclosure import Fact, limits, passives_learn
+from vfl.plan.disclosure import Fact, Topic, limits, names, passives_learn
 from vfl.plan.outline import Shapes
 from vfl.plan.terms import NetworkTerms
 
@@ -132,10 +132,17 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
         "The gradient of the loss for every training row. Its sign, size and direction give away that row's "
         "label, and with it the class frequencies: treat the labels as shared. P2 hides these gradients.",
         "The model's error on every training row, and so the training loss and any class weights. In aggVFL "
-        "that gives the sum of the other parties' outputs exactly, and with it their features up to one "
-        "linear map. In splitVFL the gradients depend on the head and the others' features, and can show "
-        "something of both.",
+        "that gives the sum of the other parties' outputs exactly, in every epoch, and so can give their "
+        "columns away as embeddings do. In splitVFL the gradients depend on the head and the others' "
+        "columns, and can show something of both.",
     )
+    labels = (
+        f"Unless a defence hides it, {names(roster.passives)} can read the label of every training row from "
+        'its gradient. level = "P2" narrows that to sums over batches, and level = "P4" closes it.'
+    )
+    extent = "can give away" if terms.model == "agg" else "show something of"
+    columns = f'At P1, the gradients {extent} the columns of "{roster.active}" too.'
+    facts += [Fact(Topic.LABELS, labels), Fact(Topic.COLUMNS, columns)]
     if level.compression:
         facts += limits(
             f"Training's embeddings and gradients are compressed ({level.compression.kind}). That is no "

@@ -11,7 +11,7 @@ from parties.net import Roster
 from vfl.levels.embeddings import Embeddings, MaskedSum, is_masked
 from vfl.levels.role import Batch, Predictor, Role, Side
 from vfl.nn.model import Model, check_finite
-from vfl.plan.disclosure import Fact, active_learns, limits
+from vfl.plan.disclosure import Fact, Topic, active_learns, limits, names
 from vfl.plan.outline import Outline
 from vfl.plan.terms import NetworkTerms
 
@@ -109,28 +109,32 @@ def predictor(side: Side, weights: Mapping[str, NDArray[Any]]) -> Predictor:
 
 
 def disclose_embeddings(terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    return _disclose_carrier(terms, roster) + limits(
+    passives, masked = names(roster.passives), is_masked(terms, roster)
+    summary = (
+        f'Treat the columns of {passives} as shown to "{roster.active}", which can work them out from the '
+        'embeddings without knowing any row. level = "P3" or "P4" closes that.'
+    )
+    seen = f"The embedding of every row from {passives}"
+    if masked:
+        seen = f"The sum of the embeddings of {passives} for every row"
+    facts = active_learns(
+        roster,
+        f"{seen}, in training, validation and prediction"
+        + ("; each one alone is masked." if masked else "."),
+        "From a linear bottom (the default), the prepared columns themselves, up to their order and sign, "
+        "for the training and validation rows. It needs no known row: a batch's embeddings of several epochs "
+        "span its columns, and since it knows every row's gradient it can replay the optimiser to tell them "
+        "apart. That takes about as many epochs as there are columns for each value of the embedding. Fewer "
+        "epochs, a deeper bottom or a scored row show a part of the same. A few known rows add each column's "
+        "meaning and scale.",
+    )
+    if masked:
+        facts += limits(
+            "A passive party's embedding is unmasked if all the other parties collude against it."
+        )
+    facts.append(Fact(Topic.COLUMNS, summary))
+    return facts + limits(
         "A module that a party passes in keeps its first weights. Torch draws those from a 32-bit seed, "
         "which a partner can search, and it can then invert the first embeddings. Default bottoms, widths "
         "and lazy layers are drawn in secret."
     )
-
-
-def _disclose_carrier(terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    passives = ", ".join(f'"{name}"' for name in roster.passives)
-    if not is_masked(terms, roster):
-        return active_learns(
-            roster,
-            f"The embedding of every row from {passives}, in training, validation and prediction.",
-            "From a linear bottom (the default), that party's features up to one linear map, within a few "
-            "epochs and however small the embedding is. A few rows that it already knows in each batch then "
-            "give the features exactly. Only hidden embeddings, P3 and P4 prevent that.",
-        )
-    return active_learns(
-        roster,
-        f"The sum of the embeddings of {passives} for every row, in training, validation and prediction; "
-        "each one alone is masked.",
-        "From linear bottoms (the default), their joined features up to one linear map, within a few epochs. "
-        "A few rows that it already knows in each batch then give the features exactly. Only hidden "
-        "embeddings, P3 and P4 prevent that.",
-    ) + limits("A passive party's embedding is unmasked if all the other parties collude against it.")

@@ -21,7 +21,7 @@ from vfl.methods.local.pretext import self_supervise
 from vfl.methods.local.refusals import refuse_level_options
 from vfl.methods.options import OneShot, Pretrain, SelectFeatures, SemiSupervised
 from vfl.nn.layers import trained
-from vfl.plan.disclosure import Fact, limits
+from vfl.plan.disclosure import Fact, Topic, limits
 from vfl.plan.terms import NetworkTerms
 from vfl.training.loop import PREDICTION_ROWS
 from vfl.training.run import Run
@@ -104,7 +104,8 @@ def wrap(method: OneShot, run: Run, role: Role) -> Role:
 
 
 def disclose(method: OneShot, terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    return limits(
+    summary = [Fact(Topic.LABELS, "With one_shot, though, training sends neither labels nor gradients.")]
+    return summary + limits(
         "Training is one-shot: each embedding is sent once and no gradient at all, so passive parties learn "
         "nothing that is said above of gradients. Their bottoms are trained without labels to keep as much "
         "of their features as the embedding holds."

@@ -25,7 +25,7 @@ from parties.net.encrypted import CIPHERTEXTS, PUBLIC_KEY, recv_ciphertexts, rec
 from vfl.methods.local.refusals import refuse_defenses
 from vfl.methods.options import SelectFeatures
 from vfl.nn.layers import Select
-from vfl.plan.disclosure import Fact, active_learns, passives_learn
+from vfl.plan.disclosure import Fact, Topic, active_learns, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import NetworkTerms
 from vfl.training.run import Run
@@ -180,12 +180,17 @@ def prepare(method: SelectFeatures, run: Run) -> None:
 
 
 def disclose(method: SelectFeatures, terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    return active_learns(
+    facts = [
+        Fact(Topic.LABELS, "select_features also tells each party which of its columns bear on the labels."),
+        Fact(Topic.COLUMNS, "select_features also shows the count of each class in each bin of each column."),
+    ]
+    facts += active_learns(
         roster,
         f"For feature selection, how many columns each passive party has, and for each the count of every "
         f"class in each of {method.bins} bins. Columns and bins come unnamed and shuffled. A class with one "
         "or two rows shows the size of their bins.",
-    ) + passives_learn(
+    )
+    return facts + passives_learn(
         roster,
         "Which of its columns bear on the labels enough to be kept. For that it gets the labels, but only "
         f"under {_key_bits(terms)}-bit Paillier encryption.",

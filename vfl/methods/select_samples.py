@@ -22,7 +22,7 @@ from parties.net import ACTIVE, PASSIVE, Array, Message, Roster
 from vfl.levels.embeddings import is_masked
 from vfl.methods.local.refusals import refuse_defenses
 from vfl.methods.options import SelectSamples, Student
-from vfl.plan.disclosure import EVERYONE, Fact, active_learns
+from vfl.plan.disclosure import EVERYONE, Fact, Topic, active_learns
 from vfl.plan.terms import NetworkTerms
 from vfl.training.run import Run
 
@@ -136,5 +136,6 @@ def disclose(method: SelectSamples, terms: NetworkTerms, roster: Roster) -> list
         return [Fact(EVERYONE, f"{drawn}, at random.")]
     return [
         Fact(EVERYONE, f"{drawn}. Labels play no part; a selected row is likelier to be unusual somewhere."),
+        Fact(Topic.COLUMNS, 'select_samples also shows how unusual each row is; by = "random" does not.'),
         *active_learns(roster, "How unusual each training row is at each passive party, on a scale of 256."),
     ]

@@ -25,7 +25,7 @@ from vfl.methods.local.refusals import refuse_defenses, refuse_level_options
 from vfl.methods.local.rows import as_targets, soft_loss, spare_rows
 from vfl.methods.options import SemiSupervised
 from vfl.nn.model import check_finite
-from vfl.plan.disclosure import Fact, active_learns, limits, passives_learn
+from vfl.plan.disclosure import Fact, Topic, active_learns, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import NetworkTerms
 from vfl.training.run import Run
@@ -170,11 +170,14 @@ def disclose(method: SemiSupervised, terms: NetworkTerms, roster: Roster) -> lis
             f'"{roster.active}" also trains on its rows that lack a label or a partner. That sends nothing, '
             "but those rows and their labels shape the head, and so every gradient."
         )
-    return active_learns(
+    spare = "With semi_supervised, that includes the rows of people whom the active party does not know."
+    facts = [Fact(Topic.COLUMNS, spare)]
+    facts += active_learns(
         roster,
         "For semi-supervised training, the embeddings of each passive party's other rows too, those that it "
         f"does not hold itself included, and each row's {NEIGHBOURS} nearest rows at that party. It gets no "
         "ID of those rows, but all that is said above of embeddings holds for them.",
-    ) + passives_learn(
+    )
+    return facts + passives_learn(
         roster, "A gradient for each of its other rows, which gives away the label that was guessed for it."
     )

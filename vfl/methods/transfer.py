@@ -32,8 +32,8 @@ from vfl.methods.local.student import teach
 from vfl.methods.options import Transfer
 from vfl.nn.layers import perceptron
 from vfl.nn.model import Model, check_finite
-from vfl.plan.batches import LEAST_ROWS_PER_UNIT
-from vfl.plan.disclosure import Fact, active_learns, learns
+from vfl.plan.batch_rule import LEAST_ROWS_PER_UNIT
+from vfl.plan.disclosure import Fact, Topic, active_learns, learns, names
 from vfl.plan.terms import NetworkTerms
 from vfl.training.loop import PREDICTION_ROWS
 from vfl.training.run import Run
@@ -140,6 +140,8 @@ def disclose(method: Transfer, terms: NetworkTerms, roster: Roster) -> list[Fact
         f"class frequencies. It is sent about {READOUT_WIDTH} weights for each value of its embedding and of "
         f"the output; with under {LEAST_ROWS_PER_UNIT} training rows a weight, treat their labels as shared."
     )
-    return [Fact(learns(name), text) for name in method.to] + active_learns(
+    summary = Fact(Topic.LABELS, f"transfer also gives {names(method.to)} a model that predicts the label.")
+    facts = [summary, *(Fact(learns(name), text) for name in method.to)]
+    return facts + active_learns(
         roster, "For transfer, the final embeddings and predictions of all other common rows too."
     )

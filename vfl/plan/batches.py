@@ -1,20 +1,17 @@
-"""Fixed batches, and the rule for their size.
+"""Fixed batches, and the defaults of training.
 
 A batch gradient is a set of linear equations in the rows' δ, and so in their labels. Batches therefore keep
-their rows for the whole run, none is short, and each has many more rows than its receiver gets equations.
+their rows for the whole run, and none is short. `batch_rule` says how large they must be.
 """
 
 import math
 from dataclasses import dataclass
 
 from parties.crypto.randomness import Stream, derive
-from parties.errors import InputError
-from parties.net import Roster
 from vfl.plan.outline import Shapes
 from vfl.plan.terms import NetworkTerms
 
-ROWS_PER_UNIT = 16
-LEAST_ROWS_PER_UNIT = 4
+_SMALL_LINEAR, _SMALL_NETWORK = 2_000, 20_000  # weights; larger models do not bear long steps
 
 
 @dataclass(frozen=True)
@@ -26,12 +23,28 @@ class Defaults:
     epochs: int = 10
     steps: int = 200  # default epochs rise until a run has this many
     prior: float = 4.0  # weight decay times training rows: small tables need more of it
+    distance: float = 0.0  # in a short run the rate rises until rate times steps is this much,
+    highest_rate: float = 0.0  # but no higher than this
+    large_batch: int = (
+        0  # if set, that ceiling is for batches of this size or more, which need half the steps
+    )
+
+    def least_steps(self, batch_size: int) -> int:
+        return self.steps // 2 if 0 < self.large_batch <= batch_size else self.steps
+
+    def rate(self, batch_size: int, steps: int) -> float:
+        ceiling = self.highest_rate * (min(1.0, batch_size / self.large_batch) if self.large_batch else 1.0)
+        return max(self.learning_rate, min(ceiling, self.distance / steps))
 
 
 def adam_defaults(shapes: Shapes) -> Defaults:
     """A linear model takes longer steps than a network, and overfits less."""
-    linear = not shapes.head.layers and all(bottom.is_linear for bottom in shapes.bottoms.values())
-    return Defaults(learning_rate=0.05, prior=2.0) if linear else Defaults(prior=12.0)
+    if not shapes.head.layers and all(bottom.is_linear for bottom in shapes.bottoms.values()):
+        highest = 0.25 if shapes.weights < _SMALL_LINEAR else 0.0
+        return Defaults(learning_rate=0.05, steps=300, prior=2.0, distance=80.0, highest_rate=highest)
+    if shapes.weights < _SMALL_NETWORK:
+        return Defaults(prior=12.0, distance=3.6, highest_rate=0.04, large_batch=1024)
+    return Defaults(prior=12.0)
 
 
 @dataclass(frozen=True)
@@ -63,52 +76,20 @@ class Plan:
         return list(map(int, Stream(seed).permutation(self.batches)))
 
 
-def widths(terms: NetworkTerms, roster: Roster, shapes: Shapes) -> dict[str, int]:
-    """For each party that the rule binds, the equations that a batch gradient gives it."""
-    head_is_linear = all(layer.kind == "Linear" for layer in shapes.head.layers)
-    label_only = shapes.bottoms[roster.active].inputs == 0
-    found = {}
-    if "passive" in terms.level.gradient_receivers:
-        for name in roster.passives:
-            bottom = shapes.bottoms[name]
-            if bottom.is_linear:
-                found[name] = (bottom.inputs + 1) * (
-                    bottom.outputs if label_only and not head_is_linear else 1
-                )
-            else:
-                found[name] = bottom.weights
-    if "active" in terms.level.gradient_receivers:
-        own = shapes.bottoms[roster.active]
-        linear = own.is_linear and not shapes.head.layers
-        found[roster.active] = own.inputs + 1 if linear else own.weights + shapes.head.weights
-    return found
-
-
-def make_plan(terms: NetworkTerms, rows: int, width: int, defaults: Defaults) -> Plan:
-    size = terms.batch_size or max(defaults.batch_size, ROWS_PER_UNIT * width)
+def make_plan(terms: NetworkTerms, rows: int, ruled_rows: int, defaults: Defaults) -> Plan:
+    """`ruled_rows` is the size of batch that the batch rule asks for."""
+    size = terms.batch_size or max(defaults.batch_size, ruled_rows)
     batches = max(1, rows // size)  # the rows left over are spread, so that no batch is short
+    epochs = terms.epochs or max(defaults.epochs, math.ceil(defaults.least_steps(rows // batches) / batches))
+    # Long steps leave noise behind, unless the rate falls to zero.
+    rate = defaults.learning_rate
+    if terms.learning_rate_decay:
+        rate = defaults.rate(rows // batches, epochs * batches)
     return Plan(
         rows=rows,
         batches=batches,
-        epochs=terms.epochs or max(defaults.epochs, math.ceil(defaults.steps / batches)),
-        learning_rate=terms.learning_rate or defaults.learning_rate,
+        epochs=epochs,
+        learning_rate=terms.learning_rate or rate,
         weight_decay=defaults.prior / rows if terms.weight_decay is None else terms.weight_decay,
         random_state=terms.random_state,
-    )
-
-
-def check_batch_rule(plan: Plan, party: str, width: int) -> None:
-    """Run by the party whose secrets `party`'s gradients would expose."""
-    needed = LEAST_ROWS_PER_UNIT * width
-    if plan.smallest_batch >= needed:
-        return
-    remedy = (
-        f"Set batch_size to {needed} or more (the default is {ROWS_PER_UNIT * width})"
-        if plan.rows >= needed
-        else f'There are only {plan.rows} training rows: give "{party}" fewer columns or a smaller model'
-    )
-    raise InputError(
-        f'Batches of {plan.smallest_batch} rows are too small: each gives "{party}" {width} equations, from '
-        f"which it could work out single rows. At least {needed} rows are needed. {remedy}, "
-        "or accept the risk with allow_small_batches = true."
     )

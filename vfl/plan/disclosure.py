@@ -2,19 +2,29 @@
 
 import html
 import textwrap
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from parties.net import Roster
 
 EVERYONE = "Every party with data learns"
 LIMITS = "Assumptions and limits"
+_UNSAID = "This level does not sum that up. Read the details."
+
+
+class Topic(StrEnum):
+    """The three lines that open a disclosure. Each says what leaks, and which setting closes it."""
+
+    LABELS = "Labels"
+    COLUMNS = "Partners' columns"
+    CUSTOMERS = "List of customers"
 
 
 @dataclass(frozen=True)
 class Fact:
-    heading: str  # EVERYONE, LIMITS, or `learns(party)`
+    heading: str  # a Topic, EVERYONE, LIMITS, or `learns(party)`
     text: str
 
 
@@ -34,35 +44,51 @@ def limits(*texts: str) -> list[Fact]:
     return [Fact(LIMITS, text) for text in texts]
 
 
+def names(parties: Iterable[str]) -> str:
+    *first, last = (f'"{name}"' for name in parties)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def summary_text(summary: Mapping[str, str]) -> str:
+    lines = (f"{topic}: {text}" for topic, text in summary.items())
+    return "\n".join(_fill(line, "", "    ") for line in lines)
+
+
+def _fill(text: str, first: str, rest: str) -> str:
+    return textwrap.fill(text, 100, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+
+
 @dataclass(frozen=True, repr=False)
 class Disclosure:
     """Print it, or leave it as the last line of a notebook cell."""
 
     title: str
     sections: dict[str, list[str]]
+    summary: dict[str, str] = field(default_factory=dict)  # by topic; empty in a model folder of format 1
 
     @classmethod
     def of(cls, title: str, facts: Iterable[Fact]) -> "Disclosure":
         sections: dict[str, list[str]] = {}
         for fact in sorted(dict.fromkeys(facts), key=lambda f: (f.heading != EVERYONE, f.heading == LIMITS)):
             sections.setdefault(fact.heading, []).append(fact.text)
-        return cls(title, sections)
+        summary = {topic.value: " ".join(sections.pop(topic, [_UNSAID])) for topic in Topic}
+        return cls(title, sections, summary)
 
     def to_json(self) -> dict[str, Any]:
-        return {"title": self.title, "sections": self.sections}
+        return {"title": self.title, "summary": self.summary, "sections": self.sections}
 
     def __contains__(self, words: str) -> bool:
         return words in " ".join(str(self).split())
 
     def __repr__(self) -> str:
-        lines = [self.title]
+        lines = [self.title, *(["", summary_text(self.summary)] if self.summary else [])]
         for heading, texts in self.sections.items():
-            lines += ["", f"{heading}:"]
-            lines += [textwrap.fill(t, 100, initial_indent="  - ", subsequent_indent="    ") for t in texts]
+            lines += ["", f"{heading}:", *(_fill(text, "  - ", "    ") for text in texts)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         parts = [f"<h4>{html.escape(self.title)}</h4>"]
+        parts += [f"<p><b>{html.escape(k)}:</b> {html.escape(text)}</p>" for k, text in self.summary.items()]
         for heading, texts in self.sections.items():
             items = "".join(f"<li>{html.escape(text)}</li>" for text in texts)
             parts.append(f"<p><b>{html.escape(heading)}</b></p><ul>{items}</ul>")

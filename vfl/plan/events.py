@@ -4,6 +4,13 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Disclosed:
+    """The disclosure's opening lines, before anything is read or sent."""
+
+    summary: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Progress:
     stage: str
     done: int = 0

@@ -47,3 +47,7 @@ class Shapes:
     outputs: Size  # 1, or the number of classes where there are more than two
     bottoms: dict[str, Outline]  # by party, the active one first
     head: Outline  # it has no layers in aggVFL
+
+    @property
+    def weights(self) -> int:
+        return sum(part.weights for part in (*self.bottoms.values(), self.head))

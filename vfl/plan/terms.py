@@ -32,6 +32,11 @@ class Level(Option):
         """The roles whose batch gradients are equations in another party's secrets: see the batch rule."""
         return ()
 
+    @property
+    def opens_final_weights(self) -> bool:
+        """Whether trained weights are opened to their owners, who saw no gradient before."""
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Terms(Option):

@@ -1,5 +1,6 @@
 """A party's checkpoints: one safetensors file for each, with its JSON in the file's metadata."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -14,10 +15,18 @@ from numpy.typing import NDArray
 from parties.errors import InputError
 from parties.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
 KEPT = 2  # parties are never more than one step apart
 
 _NAME = re.compile(r"([0-9a-f]{32})-(\d+)\.safetensors")
+
+
+@dataclass
+class Settled:
+    """What a run worked out from its defaults and its data, as JSON. A resumed run takes it as it is."""
+
+    preprocessor: dict[str, Any] | None = None
+    plan: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Checkpoint:
     data_hash: str
     notes: dict[str, Any]
     tensors: dict[str, NDArray[Any]]
+    settled: Settled | None = None  # format 1 has none: see vfl.training.checkpoint1
 
 
 class Checkpoints:
@@ -40,7 +50,12 @@ class Checkpoints:
         return sorted((name[1], int(name[2])) for name in names if name)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        notes = {"terms": checkpoint.terms, "data_hash": checkpoint.data_hash, "notes": checkpoint.notes}
+        notes = {
+            "terms": checkpoint.terms,
+            "data_hash": checkpoint.data_hash,
+            "notes": checkpoint.notes,
+            "settled": checkpoint.settled and dataclasses.asdict(checkpoint.settled),
+        }
         tensors = {name: array.copy(order="C") for name, array in checkpoint.tensors.items()}
         content = safetensors.numpy.save(tensors, {"format": str(FORMAT), "json": json.dumps(notes)})
         write_atomically(self._path(checkpoint.run_id, checkpoint.step), content, 0o600)
@@ -54,8 +69,12 @@ class Checkpoints:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata = file.metadata()
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (no dict)
-            if (version := metadata["format"]) == str(FORMAT):
-                return Checkpoint(run_id, step, **json.loads(metadata["json"]), tensors=tensors)
+            if (version := metadata["format"]) in ("1", str(FORMAT)):
+                stored = json.loads(metadata["json"])
+                settled = stored.pop("settled", None)
+                return Checkpoint(
+                    run_id, step, **stored, tensors=tensors, settled=settled and Settled(**settled)
+                )
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(
                 f"The checkpoint {path} cannot be read ({error}). Remove it to resume from the one before."

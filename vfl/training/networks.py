@@ -10,8 +10,8 @@ from vfl.levels.protocols import protocol_of
 from vfl.levels.role import Design
 from vfl.nn.building import DEFAULT_HEAD, stand_in
 from vfl.nn.layers import flatten, split_frozen
-from vfl.plan.batches import LEAST_ROWS_PER_UNIT, widths
-from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, active_learns, limits
+from vfl.plan.batch_rule import least_rows, widths
+from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, Topic, active_learns, limits
 from vfl.plan.events import Progress
 from vfl.plan.terms import NetworkTerms
 from vfl.training import loop, stored
@@ -119,12 +119,15 @@ def _disclosure(terms: NetworkTerms, roster: Roster, run: Run | None, defenses: 
 
 
 def _disclose_batches(run: Run) -> list[Fact]:
-    rows, texts = run.plan.smallest_batch, []
-    for name, width in widths(run.terms, run.net.roster, run.side.shapes).items():
-        texts.append(f'Each batch has {rows:,} rows or more, and gives "{name}" {width:,} equations in them.')
-        if rows < LEAST_ROWS_PER_UNIT * width:
-            texts[-1] += " That is too few rows (allow_small_batches): treat them as exposed to that party."
-    return limits(*texts)
+    roster, shapes, rows, facts = run.net.roster, run.side.shapes, run.plan.smallest_batch, []
+    for name, width in widths(run.terms, roster, shapes).items():
+        text = f'Each batch has {rows:,} rows or more, and gives "{name}" {width:,} equations in them.'
+        if rows < least_rows(roster, shapes, width):
+            text += " That is too few rows: treat them as exposed to that party."
+            topic = Topic.COLUMNS if name == roster.active else Topic.LABELS
+            facts.append(Fact(topic, f'In this run the batches are too small to hide rows from "{name}".'))
+        facts += limits(text)
+    return facts + limits(*run.exposures)
 
 
 def _baseline(run: Run) -> dict[str, float]:

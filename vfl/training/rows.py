@@ -18,7 +18,7 @@ from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network, Roster
 from parties.party import Holder
 from parties.workers import Workers
-from vfl.plan.disclosure import EVERYONE, Fact, limits, passives_learn
+from vfl.plan.disclosure import EVERYONE, Fact, Topic, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
 from vfl.training.session import Session
@@ -113,13 +113,21 @@ def common_rows(session: Session) -> Rows:
                 f"{table.source}: the training rows all have one label, a single class. Bring rows of "
                 "other classes, or lower validation_fraction."
             )
-    preprocessor = Preprocessor.fit(table, positions[train])
+    preprocessor = _preprocessor(session, positions[train])
     for note in preprocessor.notes:
         net.notify(Notice(note))
     if not net.is_active and 0 in preprocessor.shape:
         raise InputError(f'{table.source} has no usable column beside its IDs. Give "{net.name}" features.')
     unlabelled = np.flatnonzero(~labelled)
     return Rows(alignment, train, validation, unlabelled, preprocessor, target, y_train, y_validation)
+
+
+def _preprocessor(session: Session, rows: Indices) -> Preprocessor:
+    if session.settled.preprocessor is not None:
+        return Preprocessor.from_json(session.settled.preprocessor)
+    preprocessor = Preprocessor.fit(session.table, rows)
+    session.settled.preprocessor = preprocessor.to_json()
+    return preprocessor
 
 
 def _share_labelled(net: Network, table: Table, positions: Indices) -> NDArray[np.bool_]:
@@ -178,6 +186,7 @@ def _allocate(shape: tuple[int, ...], folder: Path | None) -> NDArray[np.float32
 def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> list[Fact]:
     """What every vertical model shows. `method` is the alignment that ran, once one has."""
     facts = [Fact(EVERYONE, text) for text in psi.disclosure(terms.align, len(roster.holders), method)]
+    facts.append(Fact(Topic.CUSTOMERS, _customers(terms, roster)))
     facts += passives_learn(
         roster,
         "Which common rows have a label, which are held out for validation, and which are scored later.",
@@ -191,4 +200,14 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
     return facts + limits(
         "Parties are assumed to follow the protocol while studying all that they see. One that cheats, or "
         "reads another's memory on a shared machine, is not guarded against."
+    )
+
+
+def _customers(terms: Terms, roster: Roster) -> str:
+    others = "all the others" if roster.passives[1:] else "the other"
+    held = "resemble someone at the other" if terms.align.method == "fuzzy" else f"are known to {others} too"
+    return (
+        f"Each party learns which of its own people {held}, and which of those are scored later. No setting "
+        "closes that in training or scoring"
+        + ("." if roster.passives[1:] else "; vfl align --count-only shows only how many IDs are common.")
     )

@@ -24,10 +24,14 @@ from vfl.nn.building import DEFAULT_HEAD, build_module
 from vfl.nn.layers import flatten, outline
 from vfl.nn.model import Model, Tuning
 from vfl.nn.objective import Objective
-from vfl.plan.batches import Plan, check_batch_rule, make_plan, widths
+from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
+from vfl.plan.batches import Plan, make_plan
+from vfl.plan.events import Notice
+from vfl.plan.options import to_json
 from vfl.plan.outline import Outline, Shapes, Task
 from vfl.plan.terms import NetworkTerms
 from vfl.store.checkpoints import Checkpoint
+from vfl.training import checkpoint1
 from vfl.training.loop import Feed
 from vfl.training.rows import Rows, common_rows, features
 from vfl.training.session import Session
@@ -63,6 +67,7 @@ class Run:
     alone_target: Target | None = None  # what that model predicts, at a party without labels
     class_scale: Tensor | None = None  # undoes a method's change to the class frequencies
     details: dict[str, Any] = field(default_factory=dict)  # further keys of the report
+    exposures: list[str] = field(default_factory=list)  # what too small batches give away of this party's
     side: Side = field(init=False)  # these two are set by `build`
     plan: Plan = field(init=False)
 
@@ -98,6 +103,8 @@ class Run:
             )  # its features go straight to the head
         size = self.goal.outputs if additive else self.terms.embedding_size
         bottom = build_module(given, encoded, size, stream, f'The bottom of "{self.net.name}"')
+        if additive and not isinstance(given, nn.Module):
+            self._start_at_class_frequencies(bottom[-1])
         return nn.Sequential(*flatten(encoder), *bottom).eval(), sample
 
     def build_head(self, bottoms: dict[str, Outline], stream: Stream) -> tuple[nn.Sequential, Outline]:
@@ -113,6 +120,8 @@ class Run:
                 f"The head gives {found.outputs} values a row, and this {self.goal.task} task needs "
                 f"{outputs}. End it with nn.LazyLinear({outputs}), and no sigmoid or softmax."
             )
+        if not isinstance(self.head, nn.Module):
+            self._start_at_class_frequencies(head[-1])
         return head, found
 
     def tuning(self, plan: Plan) -> Tuning:
@@ -135,6 +144,7 @@ class Run:
             if tuple(shapes.bottoms) != net.roster.holders or shapes.bottoms[net.name] != own:
                 raise net.active.broke_protocol("its shapes are not those of this run")
         self.plan = self._plan(shapes)
+        self._apply_batch_rule(shapes)
         for peer in net.passives if net.is_active else []:
             peer.send(SHAPES, shapes)
         additive, tuning = terms.model == "agg", self.tuning(self.plan)
@@ -145,15 +155,42 @@ class Run:
         )
 
     def _plan(self, shapes: Shapes) -> Plan:
-        found = widths(self.terms, self.net.roster, shapes)
-        defaults = protocol_of(self.terms.level).defaults(self.terms, shapes)
-        plan = make_plan(self.terms, len(self.feed.x), max(found.values(), default=0), defaults)
-        # The active party guards its labels from every passive party. On shares, each guards against all.
-        guards = self.net.is_active or self.terms.level.on_shares
-        for name in sorted(found.keys() - {self.net.name} if guards else (), key=lambda name: -found[name]):
-            if not self.terms.allow_small_batches:
-                check_batch_rule(plan, name, found[name])
+        terms, roster, settled, rows = self.terms, self.net.roster, self.session.settled, len(self.feed.x)
+        defaults = protocol_of(terms.level).defaults(terms, shapes)
+        if settled.plan is not None:
+            return Plan(**settled.plan)
+        if self.session.resumes_format_1:
+            plan = checkpoint1.plan(terms, roster, shapes, rows, defaults)
+        else:
+            plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
+        settled.plan = to_json(plan)
         return plan
+
+    def _apply_batch_rule(self, shapes: Shapes) -> None:
+        """The active party guards its labels from every passive party. On shares, each guards against all."""
+        net, terms, y = self.net, self.terms, self.feed.y
+        if not (net.is_active or terms.level.on_shares):
+            return
+        classes = [] if y is None or shapes.task == "regression" else torch.bincount(y).tolist()
+        found = exposures(terms, net.roster, shapes, self.plan, classes)
+        self.exposures = [text for name, text in found.items() if name != net.name]
+        if terms.allow_small_batches:
+            return
+        plain = plain_widths(terms, net.roster, shapes)
+        for name in sorted(plain.keys() - {net.name}, key=lambda name: -plain[name]):
+            check_batch_rule(self.plan, name, plain[name])
+        for text in self.exposures:
+            net.notify(Notice(text))
+
+    def _start_at_class_frequencies(self, last: nn.Module) -> None:
+        """A rare class's log-odds lie further from zero than a short run can move a bias."""
+        y, weights = self.feed.y, self.objective().class_weights
+        if y is None or self.goal.task == "regression" or not isinstance(last, nn.Linear):
+            return
+        counts = torch.bincount(y, minlength=max(2, self.goal.outputs)) + 0.5
+        logs = (counts if weights is None else counts * weights.clamp(min=1e-6)).log()
+        with torch.no_grad():
+            last.bias.add_(logs[1] - logs[0] if self.goal.task == "binary" else logs - logs.mean())
 
 
 def prepare_run(session: Session, guard: Guard) -> Run:

@@ -21,11 +21,11 @@ from parties.net import Network
 from parties.net.view import View
 from parties.party import Holder
 from parties.workers import Workers, open_workers
-from vfl.plan.events import Notice, Progress
+from vfl.plan.events import Disclosed, Notice, Progress
 from vfl.plan.handshake import differences, flat, shake_hands
 from vfl.plan.options import to_json
 from vfl.plan.terms import Terms
-from vfl.store.checkpoints import Checkpoint, Checkpoints
+from vfl.store.checkpoints import Checkpoint, Checkpoints, Settled
 from vfl.store.folder import Part, holds_model, load_part, save_part
 from vfl.training.dealing import call_dealer, record_view
 from vfl.training.family import Fitted, load_family
@@ -71,6 +71,20 @@ class Session:
     seconds: dict[str, float]
     kept: dict[str, Any] = field(default_factory=dict)  # handed to this party's caller, never stored
     data_hash: str = ""
+    earlier: Checkpoint | Part | None = None  # what this run resumes, or the model that it has finished
+    settled: Settled = field(init=False)  # the family fills in what is missing, and checkpoints keep it
+
+    def __post_init__(self) -> None:
+        if isinstance(self.earlier, Part):
+            self.settled = Settled(self.earlier.preprocessor)
+        else:
+            self.settled = (self.earlier and self.earlier.settled) or Settled()
+        self._columns = {column.name: column.kind for column in self.table.columns if column.reason is None}
+
+    @property
+    def resumes_format_1(self) -> bool:
+        """Such a checkpoint holds nothing settled, so the rules that it was written under apply."""
+        return isinstance(self.earlier, Checkpoint) and self.earlier.settled is None
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -90,13 +104,11 @@ class Session:
         """
         digest = derive("data", *map(_bytes_of, data))
         self.data_hash = derive("stored data hash", digest, *map(_bytes_of, held_out)).hex()
-        checkpoint, folder = None, self.order.folder
-        if folder and self.start.finished:
-            part = load_part(folder)
-            self._check_unchanged(part.terms, to_json(self.order.terms), part.data_hash)
+        checkpoint, folder = self.earlier, self.order.folder
+        if isinstance(checkpoint, Part):
+            self._check_unchanged(checkpoint.terms, to_json(self.order.terms), checkpoint.data_hash)
             raise _AlreadyFinishedError
-        if folder and self.start.step:
-            checkpoint = _checkpoints(folder).load(self.start.run_id, self.start.step)
+        if folder and checkpoint:
             self._check_unchanged(checkpoint.terms, self._own_terms(), checkpoint.data_hash)
             # A later one is of the attempt that broke. Its shares would not fit a partner's of this attempt.
             _checkpoints(folder).drop_after(self.start.step)
@@ -105,12 +117,15 @@ class Session:
     def checkpoint(self, step: int, tensors: dict[str, NDArray[Any]], notes: dict[str, Any]) -> None:
         if self.order.folder:
             checkpoint = Checkpoint(
-                self.start.run_id, step, self._own_terms(), self.data_hash, notes, tensors
+                self.start.run_id, step, self._own_terms(), self.data_hash, notes, tensors, self.settled
             )
             _checkpoints(self.order.folder).save(checkpoint)
 
     def _own_terms(self) -> dict[str, Any]:
-        return {**to_json(self.order.terms), "defenses": to_json(self.order.party.defenses)}
+        """With what the stored preprocessing would otherwise overrule without a word."""
+        party = self.order.party
+        own = {"defenses": party.defenses, "columns": [*self._columns.items()]}
+        return {**to_json(self.order.terms), **to_json(own)}
 
     def _check_unchanged(self, stored: dict[str, Any], terms: dict[str, Any], data_hash: str) -> None:
         remedy = "or start again with --overwrite in place of --resume."
@@ -130,6 +145,7 @@ def train_party(order: Order, net: Network) -> Outcome:
     family, party, began = load_family(order.family), order.party, time.perf_counter()
     backend()  # a wrong VFL_BACKEND should not come to light after the training
     family.check(order.terms, net.roster, party, order.modules)
+    net.notify(Disclosed(family.disclose(order.terms, net.roster).summary))
     net.notify(Progress("Reading"))
     table = load(party.data, party.spec, order.terms.ids, name=party.name, ids=party.ids, labels=party.labels)
     for note in table.notes:
@@ -143,7 +159,7 @@ def train_party(order: Order, net: Network) -> Outcome:
             stack.enter_context(_occupy(order.folder))
         start = _shake_hands(net, order, holdings)
         workers = stack.enter_context(open_workers(party.threads, scheduler=party.scheduler))
-        session = Session(net, order, workers, table, start, seconds)
+        session = Session(net, order, workers, table, start, seconds, earlier=_earlier(order, start))
         del table  # a family may free it once its features are prepared
         try:
             part = _part(session, family.train(session))
@@ -188,6 +204,12 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
 
 def _checkpoints(folder: Path) -> Checkpoints:
     return Checkpoints(folder / "checkpoints")
+
+
+def _earlier(order: Order, start: Start) -> Checkpoint | Part | None:
+    if order.folder and start.finished:
+        return load_part(order.folder)
+    return _checkpoints(order.folder).load(start.run_id, start.step) if order.folder and start.step else None
 
 
 def _holdings(order: Order) -> Holdings:

@@ -1,7 +1,16 @@
 """Who learns what from SecureBoost's messages."""
 
 from parties.net import Roster
-from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, active_learns, limits, passives_learn
+from vfl.plan.disclosure import (
+    EVERYONE,
+    Disclosure,
+    Fact,
+    Topic,
+    active_learns,
+    limits,
+    names,
+    passives_learn,
+)
 from vfl.training.rows import disclose_rows
 from vfl.trees.terms import BoostTerms
 
@@ -12,11 +21,35 @@ def disclose(terms: BoostTerms, roster: Roster, method: str | None = None) -> Di
         "The agreed terms, the number of classes if there are more than two, the rows that each tree "
         "samples, and how long each step takes."
     )
-    facts = [*disclose_rows(terms, roster, method), Fact(EVERYONE, shared)]
+    facts = [*disclose_rows(terms, roster, method), Fact(EVERYONE, shared), *_summary(terms, roster)]
     facts += active_learns(roster, *_ACTIVE)
     facts += passives_learn(roster, *_passive(terms, roster))
     facts += limits(*_limits(terms))
     return Disclosure.of(f"Who learns what: SecureBoost at {terms.level.name}", facts)
+
+
+def _summary(terms: BoostTerms, roster: Roster) -> list[Fact]:
+    passives = names(roster.passives)
+    closed = 'No setting of SecureBoost closes that; model = "split" at level = "P4" does.'
+    labels = (
+        f"From which rows share a node and a few known labels, {passives} can guess the other labels about "
+        f"as well as the model predicts them, or better. {closed}"
+    )
+    if not terms.key_bits:
+        labels = (
+            f'From each sampled row\'s gradient, {passives} can read its label. level = "P2" narrows that to '
+            f"guesses from which rows share a node. {closed}"
+        )
+    if terms.goss:
+        labels += (
+            " The samples of goss expose the labels of a rare class; row_fraction in its place does not."
+        )
+    columns = (
+        f'"{roster.active}" can work out the bin of each training row in every column of {passives}: the '
+        f"order of the values, without names or units. A smaller max_bins narrows that. {closed} The nodes "
+        f'also group rows by the columns of "{roster.active}".'
+    )
+    return [Fact(Topic.LABELS, labels), Fact(Topic.COLUMNS, columns)]
 
 
 _ACTIVE = (
@@ -68,8 +101,9 @@ def _limits(terms: BoostTerms) -> list[str]:
         "none it can still group rows of like label. Nodes also group rows by the other parties' columns.",
         "Over many trees, the histograms tell the active party which bin each training row is in, in every "
         "column of a passive party, whether or not a tree splits on it. Treat the order of those values, and "
-        "which rows share a category, as known to it. For validation and scored rows, the sides place a row "
-        "in a narrow range of each column that the trees use often.",
+        "which rows share a category, as known to it. A few known rows then give a column's meaning and "
+        "scale. For validation and scored rows, the sides place a row in a narrow range of each column that "
+        "the trees use often.",
         f"Every node holds at least {terms.min_node_size:,} sampled rows (min_node_size), and each side "
         "checks that. It does not bound a bin, nor what nodes of different trees have in common.",
     ]

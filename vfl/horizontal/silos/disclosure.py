@@ -4,13 +4,13 @@ from parties.data.columns import FEW
 from parties.data.encoders import RARE
 from parties.net import Roster
 from vfl.horizontal.terms import FedTerms
-from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, active_learns, limits
+from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, Topic, active_learns, limits
 
 
 def disclose(terms: FedTerms, roster: Roster, epsilon: float | None = None) -> Disclosure:
     """`epsilon` is known once the rounds are."""
     size = terms.cohort_size(len(roster.holders))
-    facts = [Fact(EVERYONE, text) for text in _to_everyone(terms)]
+    facts = _summary(terms, roster) + [Fact(EVERYONE, text) for text in _to_everyone(terms)]
     facts += active_learns(
         roster,
         f"Each silo's classes, and the names of the categories that fill {RARE:.1%} of its training rows and "
@@ -54,6 +54,26 @@ def disclose(terms: FedTerms, roster: Roster, epsilon: float | None = None) -> D
             "server, and does not cover the names, totals and validation figures above."
         )
     return Disclosure.of(f"Who learns what: FedAvg at {terms.level.name}", facts)
+
+
+def _summary(terms: FedTerms, roster: Roster) -> list[Fact]:
+    if terms.cohort_size(len(roster.holders)) <= 2:
+        updates = "With so few silos in a round, each one's update is exposed; only more silos close that."
+    elif terms.is_masked:
+        updates = f'"{roster.active}" sees only the sum of the updates.'
+    else:
+        updates = f'"{roster.active}" sees each silo\'s update, which level = "P2" closes.'
+    bound = f'The setting privacy bounds what the models show, to all but "{roster.active}".'
+    texts = {
+        Topic.LABELS: "No row's label is sent, but every silo learns the classes, and models and updates can "
+        f"give away the labels of a few rows. {updates} {bound}",
+        Topic.COLUMNS: "Every silo learns the others' column names, the names of common categories, and "
+        "exact totals of each column; drop closes that for a column. Models and updates can give away single "
+        "rows, as they can labels.",
+        Topic.CUSTOMERS: "No ID is sent, but a silo that knows someone's features can test whether they were "
+        f"trained on. {bound}",
+    }
+    return [Fact(topic, text) for topic, text in texts.items()]
 
 
 def _to_everyone(terms: FedTerms) -> list[str]:

@@ -10,12 +10,11 @@ from vfl.levels import visible
 from vfl.levels.options import P2
 from vfl.levels.p2 import roles, tape
 from vfl.levels.role import Design, Role, Side
-from vfl.plan.batches import LEAST_ROWS_PER_UNIT, ROWS_PER_UNIT, Defaults, Plan, adam_defaults
-from vfl.plan.disclosure import Fact, limits, passives_learn
+from vfl.plan.batch_rule import disclose_rule
+from vfl.plan.batches import Defaults, Plan, adam_defaults
+from vfl.plan.disclosure import Fact, Topic, limits, names, passives_learn
 from vfl.plan.outline import Shapes
 from vfl.plan.terms import NetworkTerms
-
-_POOLING = "Passive parties that pool their gradients add up their equations; batches are sized for one."
 
 
 def defaults(terms: NetworkTerms, shapes: Shapes) -> Defaults:
@@ -47,28 +46,29 @@ predictor = visible.predictor
 
 
 def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
+    labels = (
+        f"From gradients summed over batches, {names(roster.passives)} can guess labels better than alone, "
+        "and very well where batches are small or a class is rare. A larger batch_size and the defence "
+        'decryption_noise narrow that, and level = "P4" closes it.'
+    )
     return [
+        Fact(Topic.LABELS, labels),
         *visible.disclose_embeddings(terms, roster),
         *passives_learn(
             roster,
-            "The gradient of its own weights, summed over each batch. Each row's gradient reaches it only "
-            f'under {_key_bits(terms)}-bit Paillier encryption, whose key "{roster.active}" alone holds.',
-            "Through those sums, how its features relate to the labels, and something of the class "
-            "frequencies. Each sum is an equation in the rows' gradients, and so in their labels. A row that "
-            "stands out in its batch, by a rare category or an extreme value, can be exposed.",
+            "The gradient of its own weights, summed over each batch: one exact number for each weight, at "
+            f"every step. Each row's gradient reaches it only under {_key_bits(terms)}-bit Paillier "
+            f'encryption, whose key "{roster.active}" alone holds.',
+            "Through those sums, how its columns relate to the labels, the class frequencies, and a guess at "
+            "each training row's label. Every number is an equation in the labels of its batch: the party "
+            "does not know the head, but it can fit a stand-in for it, and needs no known label for that. "
+            "The sums depend on the head and on the other parties' columns too, and say something of both.",
         ),
+        *disclose_rule(roster),
         *limits(
-            f"To keep those equations few, batches keep their rows for the whole run and by default hold "
-            f"{ROWS_PER_UNIT} rows for each equation, or all rows. Fewer than {LEAST_ROWS_PER_UNIT} are "
-            f'refused unless "{roster.active}" sets allow_small_batches.',
-            "Training again on other rows, or with another batch size, gives a passive party new equations. "
-            "The sums are exact, so a party that can nearly predict the model's outputs, as when it holds "
-            "all the features, may solve them for more than their number suggests. Noise that "
-            f'"{roster.active}" adds as it decrypts is the defence.',
-            "Only a linear bottom (the default) keeps the number of equations fixed. One with hidden layers "
-            "gets new ones in every epoch, as its slopes change. Over a run they can give away many labels, "
-            "and with dropout, which needs allow_small_batches, nearly all.",
-            *([_POOLING] if len(roster.passives) > 1 else []),
+            f'Noise that "{roster.active}" adds as it decrypts (decryption_noise) blurs these equations.',
+            "A bottom with dropout gets new equations at every step, which give away nearly all labels. It "
+            "is refused without allow_small_batches.",
         ),
     ]
 

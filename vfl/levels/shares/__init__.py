@@ -24,8 +24,7 @@ _SMALL = 2000  # weights
 def defaults(terms: NetworkTerms, shapes: Shapes) -> Defaults:
     if terms.level.name == "P2-hidden":
         # Batches are large and few here, so a small network needs longer steps than usual, and more of them.
-        weights = sum(part.weights for part in (*shapes.bottoms.values(), shapes.head))
-        if shapes.head.layers and weights < _SMALL:
+        if shapes.head.layers and shapes.weights < _SMALL:
             return Defaults(learning_rate=0.08, steps=300, prior=6.0)
         return adam_defaults(shapes)
     # SGD's safe rate falls as the loss's curvature rises, and correlated features add theirs up.

@@ -10,7 +10,7 @@ from vfl.levels.role import Design, Side
 from vfl.mpc.fixed import INPUT_BOUND
 from vfl.mpc.model import ACTIVATIONS
 from vfl.nn.layers import flatten, split_frozen
-from vfl.plan.batches import LEAST_ROWS_PER_UNIT
+from vfl.plan.batch_rule import LEAST_ROWS_PER_UNIT
 from vfl.plan.terms import NetworkTerms
 
 MAX_WEIGHTS = 1 << 23

@@ -1,8 +1,8 @@
 """Who learns what on shares."""
 
 from parties.net import Roster
-from vfl.plan.batches import LEAST_ROWS_PER_UNIT
-from vfl.plan.disclosure import Fact, active_learns, learns, limits, passives_learn
+from vfl.plan.batch_rule import LEAST_ROWS_PER_UNIT, disclose_rule
+from vfl.plan.disclosure import Fact, Topic, active_learns, learns, limits, names, passives_learn
 from vfl.plan.terms import NetworkTerms
 
 _HIDDEN = "No embedding, row's gradient, loss or metric is opened during training."
@@ -20,22 +20,24 @@ _P4_ACTIVE = (
     "By scoring a row again with its own columns changed, which the others cannot see, its own part of the "
     "model (in linear aggVFL, with one prediction for each column), and then what predictions show at P3.",
 )
+_P4_PASSIVE = (
+    f"Nothing more, but that the run stops if training overflowed: all that it receives is masked. {_FOLDER}"
+)
 _LIMITS = {
     "P2-hidden": (
-        "A batch gradient is a set of linear equations in that batch's errors, and so in its labels and in "
-        "the other parties' embeddings. Batches are large and keep their rows, to keep the equations few. A "
-        "row that stands out in its batch is exposed all the same, retraining on other rows or batch sizes "
-        "adds equations, and parties that pool their gradients add up theirs.",
-        "The count of equations holds for one epoch. A head or bottom with hidden layers gets new ones in "
-        "every epoch, and over a run they can outnumber the other parties' feature values or labels. A ReLU "
-        "unit of the head's first layer that fires for one row of a batch shows that row's embeddings. P3 "
-        "and P4 open no gradient.",
+        "A batch gradient is a set of equations in that batch's errors, and so in its labels and in the "
+        "other parties' embeddings.",
+        "The active party can read the embeddings of single rows, and from them something of those rows' "
+        "columns. Late in training, a batch's gradients in two epochs differ mainly by the few rows that "
+        "crossed the kink of a ReLU, and a unit that fires for one row of a batch shows that row. Larger "
+        "batches make that rarer. P3 and P4 open no gradient.",
     ),
     "P3": (
         "A party's final weights, less its starting ones, are equations in the training rows' errors, one "
         "for each weight. With few rows for each they give away the labels, so fewer than "
         f"{LEAST_ROWS_PER_UNIT} rows for each input of a bottom are refused, unless the other parties set "
-        "allow_small_batches. P4 opens no weights.",
+        "allow_small_batches. Under a nonlinear head, fewer for each weight get a warning. P4 opens no "
+        "weights.",
         "A rare category's weight speaks of its rows' labels. Two runs on nearly the same rows show the "
         "difference that those rows made.",
     ),
@@ -49,13 +51,44 @@ _LIMITS = {
 def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
     level = terms.level.name
     if level == "P4":
-        active, passive = _P4_ACTIVE, f"Nothing more: all that it receives is masked. {_FOLDER}"
+        active, passive = _P4_ACTIVE, _P4_PASSIVE
     else:
         active, passive = (_OWN[level], _from_predictions(terms)), _OWN[level]
     facts = active_learns(
         roster, "Validation predictions are opened to it only once, when training ends.", *active
     )
-    return facts + passives_learn(roster, passive) + limits(*_LIMITS[level]) + _source(terms, roster)
+    facts += passives_learn(roster, passive) + limits(*_LIMITS[level])
+    facts += disclose_rule(roster) if level == "P2-hidden" else []
+    return _summary(level, roster) + facts + _source(terms, roster)
+
+
+def _summary(level: str, roster: Roster) -> list[Fact]:
+    passives, active = names(roster.passives), f'"{roster.active}"'
+    predictions = f"Each prediction tells {active} something of that row's columns, which no setting closes."
+    labels, columns = {
+        "P2-hidden": (
+            f"From gradients summed over batches, {passives} can guess labels better than alone, and very "
+            "well where batches are small or a class is rare. A larger batch_size narrows that, and "
+            'level = "P4" closes it.',
+            f"{active} is shown no embedding, but its batch gradients can give away those of single rows of "
+            f'{passives}. level = "P3" or "P4" closes that.',
+        ),
+        "P3": (
+            f"From final weights, {passives} can tell how their own columns relate to the labels, and so "
+            'guess labels about as well as those columns predict them. level = "P4" closes that.',
+            f"{active} is shown no embedding and no gradient. Its final weights say something of all rows "
+            'together, which level = "P4" closes.',
+        ),
+        "P4": (
+            f"No label is shown to {passives}, nor a gradient, a weight or a metric: only which rows have a "
+            "label, the kind of task and the number of classes.",
+            f"{active} is shown no embedding, gradient or weight.",
+        ),
+    }[level]
+    if roster.dealer:
+        trust = f' All of this needs the dealer "{roster.dealer}" to collude with nobody.'
+        labels, predictions = labels + trust, predictions + trust
+    return [Fact(Topic.LABELS, labels), Fact(Topic.COLUMNS, f"{columns} {predictions}")]
 
 
 def _from_predictions(terms: NetworkTerms) -> str:

@@ -1,0 +1,33 @@
+"""The defaults that a checkpoint of format 1 was written under, since it does not store them.
+
+They must never change. Its preprocessing follows `parties.data.Rarity()`.
+"""
+
+from parties.net import Roster
+from vfl.plan.batch_rule import plain_widths
+from vfl.plan.batches import Defaults, Plan, make_plan
+from vfl.plan.outline import Shapes
+from vfl.plan.terms import NetworkTerms
+
+_SGD_RATES = {"binary": 0.2, "multiclass": 0.1, "regression": 0.02}
+
+
+def plan(terms: NetworkTerms, roster: Roster, shapes: Shapes, rows: int, own: Defaults) -> Plan:
+    """`own` are the level's defaults of today, which stand for a level that is not one of vfl's."""
+    width = max(plain_widths(terms, roster, shapes).values(), default=0)
+    return make_plan(terms, rows, 16 * width, _defaults(terms.level.name, shapes) or own)
+
+
+def _defaults(level: str, shapes: Shapes) -> Defaults | None:
+    bottoms = shapes.bottoms.values()
+    if level in ("P3", "P4"):
+        rate = _SGD_RATES[shapes.task] * 64 / max(64, sum(bottom.inputs for bottom in bottoms))
+        return Defaults(rate, batch_size=256, epochs=10, steps=200, prior=4.0)
+    if level not in ("P0", "P1", "P2", "P2-hidden"):
+        return None
+    if not shapes.head.layers and all(bottom.is_linear for bottom in bottoms):
+        return Defaults(0.05, batch_size=256, epochs=10, steps=200, prior=2.0)
+    weights = sum(part.weights for part in (*bottoms, shapes.head))
+    if level == "P2-hidden" and shapes.head.layers and weights < 2000:
+        return Defaults(0.08, batch_size=256, epochs=10, steps=300, prior=6.0)
+    return Defaults(0.01, batch_size=256, epochs=10, steps=200, prior=12.0)
