@@ -115,7 +115,7 @@ def connect(scheduler: Any) -> Iterator[ClusterExecutor]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError('A scheduler needs Dask. Install it with: pip install "vfl[dask]".') from None
+        raise InputError("A scheduler needs Dask. Install it with: pip install distributed.") from None
     with ExitStack() as stack:
         client: Any = scheduler
         if isinstance(scheduler, str) and scheduler.strip():

@@ -1,9 +1,10 @@
-"""Atomic writes: a reader sees the old file or the new one, never a part."""
+"""Atomic writes, so that a reader sees the old file or the new one, and a lock for a folder."""
 
 import os
 import secrets
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -33,3 +34,27 @@ def atomic_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     with atomic_file(path, mode) as file:
         file.write(content)
+
+
+@contextmanager
+def occupy(folder: Path) -> Iterator[None]:
+    """Keeps a second writer out of the folder, and removes the drafts that a killed one left.
+
+    The lock is that of an empty SQLite file, which every system has and releases when its process dies.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = sqlite3.connect(folder / ".lock", timeout=0, isolation_level=None)
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"Cannot write to {folder}: {error}. Choose another place.") from error
+    with closing(lock):
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.Error as error:  # some network file systems have no locks
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise InputError(
+                    f"Another run is writing to {folder}. Stop it, or choose another folder."
+                ) from None
+        for draft in folder.rglob(".*.????????.tmp"):
+            draft.unlink()
+        yield

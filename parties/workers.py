@@ -1,18 +1,21 @@
 """A party's own compute: its threads, or anything else that runs tasks for it alone."""
 
 import os
-import resource
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
 from parties.cluster import connect
 
 T = TypeVar("T")
+
+_LIMIT: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 class Workers:
@@ -43,14 +46,61 @@ class Workers:
 
 
 def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, or fewer inside `limit_threads`."""
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(found, _LIMIT.get() or found)
+
+
+class _Pools:
+    """The libraries' own pools of threads. Parties in one process share them, so the last to end resets them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._undo = ExitStack()
+
+    def limit(self, count: int) -> None:
+        import pyarrow
+        from threadpoolctl import threadpool_limits
+
+        with self._lock:
+            self._users += 1
+            self._undo.enter_context(threadpool_limits(count, "blas"))
+            self._undo.callback(pyarrow.set_cpu_count, pyarrow.cpu_count())
+            pyarrow.set_cpu_count(count)
+            if torch := sys.modules.get("torch"):  # trees and alignment never load it
+                self._undo.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(count)
+
+    def release(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+_POOLS = _Pools()
+
+
+@contextmanager
+def limit_threads(count: int | None) -> Iterator[None]:
+    """Holds the calling party to `count` cores in reading, NumPy and torch. None sets no limit."""
+    with ExitStack() as stack:
+        if count:
+            stack.callback(_LIMIT.reset, _LIMIT.set(count))
+            stack.callback(_POOLS.release)
+            _POOLS.limit(cores())
+        yield
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has held, the interpreter's included."""
+    """The most bytes that this process has held, the interpreter's included. On Windows it is 0."""
     with suppress(OSError, IndexError):  # on Linux ru_maxrss would start from the parent's
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    try:
+        import resource
+    except ImportError:
+        return 0
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

@@ -1,6 +1,8 @@
 """Vertical federated learning with real cryptography, in a notebook or across hosts."""
 
 import importlib
+import importlib.util
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -50,6 +52,22 @@ _HOMES = {
     "vfl.levels": ("P0", "P1", "P2", "P3", "P4"),
 }
 _PACKAGES = ("audit", "bench", "compression", "defenses", "horizontal", "levels", "methods")
+
+
+def _refuse_shadows() -> None:
+    """A user's own psi.py, often the population stability index, would be imported in place of ours."""
+    for name in ("parties", "psi"):
+        spec, ours = importlib.util.find_spec(name), Path(__file__).resolve().parents[1] / name
+        found = spec and Path(spec.origin or next(iter(spec.submodule_search_locations or ""), ""))
+        if found and found.resolve().parent != ours.resolve():
+            raise ImportError(
+                f'{found} hides the package "{name}", which vfl needs from {ours}. '
+                f"Rename it, as to my_{name}, or start Python in another folder.",
+                name=name,
+            )
+
+
+_refuse_shadows()
 
 
 def __getattr__(name: str) -> Any:

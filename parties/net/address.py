@@ -1,8 +1,11 @@
 """Addresses as users write them: `host:port`, with an IPv6 host in brackets."""
 
+import base64
 import ipaddress
 import re
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
+from urllib.parse import unquote_to_bytes
 
 from parties.errors import InputError
 
@@ -29,3 +32,25 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """An HTTP CONNECT proxy, written `[http://][USER:PASSWORD@]HOST:PORT`."""
+
+    address: Address
+    authorization: str | None = field(default=None, repr=False)  # the value of Proxy-Authorization
+
+    @classmethod
+    def parse(cls, text: str, what: str) -> Self:
+        login, _, place = re.sub(r"(?i)^http://", "", text).rpartition("@")
+        try:
+            address = Address.parse(place.removesuffix("/"), what)
+        except InputError:
+            address = None  # its error quotes the text, which may hold a password
+        if address is None or re.match(r"\w+://", login):
+            raise InputError(
+                f'{what} is not valid. Write it as HOST:PORT or USER:PASSWORD@HOST:PORT, such as "proxy:3128". '
+                "It must be a plain HTTP proxy."
+            )
+        return cls(address, f"Basic {base64.b64encode(unquote_to_bytes(login)).decode()}" if login else None)

@@ -65,6 +65,12 @@ class Certificate:
         if usages is not None and needed not in usages:
             verb, usage = ("listens", "serverAuth") if listens else ("dials", "clientAuth")
             raise InputError(f"{self.path}: its party {verb}, so it must be issued with the usage {usage}.")
+        allowed = _extension(self.leaf, x509.KeyUsage)
+        if allowed is not None and not allowed.digital_signature:
+            raise InputError(
+                f"{self.path}: its key usage does not allow the signatures that TLS needs. "
+                "Have it issued with the key usage digitalSignature."
+            )
         if listens and not self.host:
             raise InputError(f"{self.path} names no host. Have it issued with a subject alternative name.")
 

@@ -18,12 +18,14 @@ from typing import Any
 
 # gRPC would otherwise print a line for every stranger and every attempt to connect.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# Its own resolver reads /etc/resolv.conf alone, and so misses the name servers of a VPN on macOS.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 import grpc
 
 from parties.errors import InputError, PeerError, TermsError, VflError
 from parties.net import packets
-from parties.net.address import Address
+from parties.net.address import Address, Proxy
 from parties.net.certificates import Certificate, Identity
 from parties.net.network import Roster
 from parties.net.stream import StreamLink
@@ -117,7 +119,7 @@ class Dialler:
     """Calls one peer until it answers, then carries its link."""
 
     def __init__(
-        self, own: Endpoint, peer: str, address: Address, pinned: Certificate, proxy: Address | None
+        self, own: Endpoint, peer: str, address: Address, pinned: Certificate, proxy: Proxy | None
     ) -> None:
         self.obstacle = "no answer"  # why the last attempt failed
         self._own = own
@@ -186,17 +188,28 @@ class Dialler:
             ("grpc.use_local_subchannel_pool", 1),  # or a new attempt would inherit the last one's back-off
             ("grpc.service_config_disable_resolution", 1),
             ("grpc.enable_retries", 0),
-            # Only the job chooses a proxy, never the environment.
-            ("grpc.http_proxy", f"http://{self._proxy}") if self._proxy else ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_http_proxy", 0),  # only the job chooses a proxy, never the environment
         ]
+        if proxy := self._proxy:
+            # The tunnel is asked for directly, since no_proxy would override the option grpc.http_proxy.
+            options.append(("grpc.http_connect_server", str(self._address)))
+            if proxy.authorization:
+                options.append(("grpc.http_connect_headers", f"Proxy-Authorization:{proxy.authorization}"))
         credentials = grpc.ssl_channel_credentials(self._pinned.pem, identity.key, identity.certificate.chain)
-        return grpc.secure_channel(f"dns:///{self._address}", credentials, options)
+        return grpc.secure_channel(
+            f"dns:///{proxy.address if proxy else self._address}", credentials, options
+        )
 
     def _diagnose(self, code: Any, details: str) -> None:
         """Raises for what no later attempt can mend."""
         if "CERTIFICATE_VERIFY_FAILED" in details:
             detail = f"the certificate shown at {self._address} is not {self._pinned.path}, or has expired"
             raise PeerError(self._peer, "untrusted", detail)
+        if self._proxy and "response code 407" in details:
+            raise InputError(
+                f"The proxy {self._proxy.address} wants a user and password that it accepts. "
+                'Set proxy = "USER:PASSWORD@HOST:PORT" for this party.'
+            )
         unreachable = code is not grpc.StatusCode.UNAVAILABLE or "Connection refused" in details
         refused = not unreachable and not self._proxy and self._hangs_up_on_us()
         self._refusals = self._refusals + 1 if refused else 0

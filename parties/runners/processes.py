@@ -49,6 +49,11 @@ class Processes(LocalRunner):
     def run(
         self, roster: Roster, programs: Mapping[str, Program[T]], observe: Observer | None = None
     ) -> dict[str, T]:
+        if os.name != "posix":
+            raise InputError(
+                "A process for each party needs Linux or macOS. On Windows, use runner=vfl.Threads() "
+                "in Python, or run the command under WSL."
+            )
         with ExitStack() as stack:
             ends: dict[str, dict[str, socket.socket]] = {name: {} for name in roster.names}
             for a, b in roster.pairs():

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from parties.errors import InputError
 from parties.net import Roster
-from parties.net.address import Address
+from parties.net.address import Address, Proxy
 from parties.net.certificates import Certificate, Identity, read_certificate, read_identity
 
 
@@ -20,14 +20,15 @@ class Site:
                   and for those that it has a link to.
     key:          its private key. Read only at its own site.
     bind:         where it listens, if that is not `address`, as behind NAT. Read only at its own site.
-    proxy:        `HOST:PORT` of an HTTP CONNECT proxy to dial through. Read only at its own site.
+    proxy:        `HOST:PORT` or `USER:PASSWORD@HOST:PORT` of an HTTP CONNECT proxy to dial through.
+                  Read only at its own site.
     """
 
     address: str | None = None
     certificate: str | os.PathLike[str] | None = None
     key: str | os.PathLike[str] | None = None
     bind: str | None = None
-    proxy: str | None = None
+    proxy: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Routes:
     dialled: dict[str, Address]
     callers: list[str]
     bind: Address | None  # None if there are no callers
-    proxy: Address | None
+    proxy: Proxy | None
 
 
 def plan_routes(name: str, roster: Roster, sites: Mapping[str, Site]) -> Routes:
@@ -66,7 +67,7 @@ def plan_routes(name: str, roster: Roster, sites: Mapping[str, Site]) -> Routes:
     bind = (
         Address.parse(site.bind or site.address or "", f'Where party "{name}" listens') if callers else None
     )
-    proxy = Address.parse(site.proxy, f'The proxy of party "{name}"') if site.proxy else None
+    proxy = Proxy.parse(str(site.proxy), f'The proxy of party "{name}"') if site.proxy else None
     return Routes(identity, {peer: certificates[peer] for peer in neighbours}, dialled, callers, bind, proxy)
 
 

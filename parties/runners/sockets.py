@@ -1,29 +1,34 @@
 """A link between two processes of one machine."""
 
+import io
+import select
 import socket
 import threading
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 from parties.errors import PeerError
 from parties.net.wire import MAX_FRAME
 
 _PREFIX = 4  # a frame's length, little-endian
+_POLL_MILLISECONDS = 1000  # after which a wait looks again whether its socket has been closed
 
 
 class SocketLink:
     """Frames over a stream socket.
 
     The caller's thread reads, and writes whatever the socket takes at once, so that a round trip wakes no
-    other thread. Only what is left over goes to a writer thread.
+    other thread. Only what is left over goes to a writer thread. The socket itself is non-blocking, since
+    macOS ignores MSG_DONTWAIT on a send.
     """
 
     def __init__(self, stream: socket.socket, peer: str) -> None:
-        stream.setblocking(True)
+        stream.setblocking(False)
         with suppress(OSError):  # only a hint
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * MAX_FRAME)
         self._stream = stream
-        self._reader = stream.makefile("rb", buffering=1 << 16)
+        self._reader = io.BufferedReader(_Incoming(stream), 1 << 16)
         self._peer = peer
         self._backlog: deque[memoryview] = deque()
         self._changed = threading.Condition()
@@ -35,7 +40,7 @@ class SocketLink:
         with self._changed:
             if not self._backlog:
                 try:
-                    data = data[self._stream.send(data, socket.MSG_DONTWAIT) :]
+                    data = data[self._stream.send(data) :]
                 except BlockingIOError:
                     pass
                 except OSError:
@@ -80,9 +85,38 @@ class SocketLink:
                 if self._broken:
                     return
             try:
-                self._stream.sendall(self._backlog[0])
-            except OSError:
+                self._send_all(self._backlog[0])
+            except (OSError, ValueError):
                 self._broken = True
             with self._changed:
                 self._backlog.popleft()
                 self._changed.notify_all()
+
+    def _send_all(self, data: memoryview) -> None:
+        while data:
+            try:
+                data = data[self._stream.send(data) :]
+            except BlockingIOError:
+                _wait(self._stream, select.POLLOUT)
+
+
+class _Incoming(io.RawIOBase):
+    """Blocking reads of a non-blocking socket."""
+
+    def __init__(self, stream: socket.socket) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            _wait(self._stream, select.POLLIN)
+            with suppress(BlockingIOError):
+                return self._stream.recv_into(buffer)
+
+
+def _wait(stream: socket.socket, event: int) -> None:
+    poll = select.poll()
+    poll.register(stream, event)
+    poll.poll(_POLL_MILLISECONDS)

@@ -83,7 +83,7 @@ def test_epsilon_with_sampling_is_opacuss_own_and_falls_with_the_noise(rate):
 def test_without_opacus_the_noise_works_and_no_epsilon_is_claimed(monkeypatch):
     monkeypatch.setattr(accounting.importlib.util, "find_spec", lambda name: None)
     assert defenses.Gaussian().spent("active", 3) is None
-    assert "vfl[privacy]" in defenses.Gaussian().describe("active")
+    assert "pip install opacus" in defenses.Gaussian().describe("active")
     with pytest.raises(InputError, match="Opacus"):
         accounting.gaussian_epsilon(1, 1, 1e-5)
 

@@ -1,5 +1,6 @@
 """Sites on loopback, for tests."""
 
+import inspect
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -77,7 +78,9 @@ class LoopbackTls(LocalRunner):
         return results
 
 
-def issue(folder, name, *, by=None, authority=False, days=(-1, 30), usages=None, key=None, hosts=None):
+def issue(
+    folder, name, *, by=None, authority=False, days=(-1, 30), usages=None, key=None, hosts=None, allows=None
+):
     """A certificate as another tool makes it. Returns its Site, and what `by` takes to issue under it."""
     key = key or ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
@@ -91,6 +94,9 @@ def issue(folder, name, *, by=None, authority=False, days=(-1, 30), usages=None,
         builder = builder.add_extension(names, critical=False)
     if usages:
         builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
+    if allows:
+        flags = {flag: flag in allows for flag in inspect.signature(x509.KeyUsage).parameters}
+        builder = builder.add_extension(x509.KeyUsage(**flags), critical=True)
     chain = builder.sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM) + chain
     folder.mkdir(parents=True, exist_ok=True)
     site = Site(None, folder / f"{name}.crt", folder / f"{name}.key")

@@ -1,6 +1,8 @@
 """Runs over loopback TLS, each party with its own `Hosts`."""
 
+import base64
 import ipaddress
+import os
 import socket
 import subprocess
 import sys
@@ -265,20 +267,24 @@ def test_proxies_in_the_environment_are_ignored(tmp_path, monkeypatch):
 class Proxy:
     """Tunnels one CONNECT request to `target`. Once `cut` is set, it drops all that it is given."""
 
-    def __init__(self, target):
+    def __init__(self, target, login=None):
+        self._wanted = b"Proxy-Authorization: Basic " + base64.b64encode(login) + b"\r\n" if login else b""
         self.cut = threading.Event()
         self._server = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
         threading.Thread(target=self._tunnel, args=(Address.parse(target, ""),), daemon=True).start()
 
     def _tunnel(self, target):
-        with self._server, self._server.accept()[0] as client, socket.create_connection(target) as server:
+        with self._server, self._server.accept()[0] as client:
             self.request = client.recv(1 << 16)
-            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            back = threading.Thread(target=self._pump, args=(server, client), daemon=True)
-            back.start()
-            self._pump(client, server)
-            back.join()
+            if self._wanted not in self.request:
+                return client.sendall(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
+            with socket.create_connection(target) as server:
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                back = threading.Thread(target=self._pump, args=(server, client), daemon=True)
+                back.start()
+                self._pump(client, server)
+                back.join()
 
     def _pump(self, source, sink):
         with suppress(OSError):
@@ -289,13 +295,44 @@ class Proxy:
                 sink.shutdown(socket.SHUT_WR)
 
 
-def test_a_job_can_name_a_proxy_and_a_bind_address(tmp_path):
+def test_a_job_can_name_a_proxy_and_a_bind_address(tmp_path, monkeypatch):
+    for variable in ("no_proxy", "no_grpc_proxy"):
+        monkeypatch.setenv(variable, "127.0.0.1,localhost")
     sites, inside = make_sites(tmp_path), free_address()
     proxy = Proxy(inside)
     bank = start_listening(host("bank", changed(sites, "bank", bind=inside)), swap)
     assert start(host("telco", changed(sites, "telco", proxy=proxy.address)), swap).result() == {"bank": 4}
     assert bank.result() == {"telco": 5}
     assert proxy.request.startswith(f"CONNECT {sites['bank'].address} ".encode())
+
+
+@pytest.mark.parametrize("form", ["ann:p@ss:w/rd@{}", "http://ann:p%40ss%3Aw%2Frd@{}/"])
+def test_a_proxy_gets_its_password(tmp_path, form):
+    sites = make_sites(tmp_path)
+    proxy = Proxy(sites["bank"].address, b"ann:p@ss:w/rd")
+    bank = start_listening(host("bank", sites), swap)
+    telco = start(host("telco", changed(sites, "telco", proxy=form.format(proxy.address))), swap)
+    assert (telco.result(), bank.result()) == ({"bank": 4}, {"telco": 5})
+
+
+def test_a_password_that_the_proxy_refuses_is_named_and_not_shown(tmp_path):
+    sites = make_sites(tmp_path)
+    proxy = Proxy(sites["bank"].address, b"ann:right")
+    error = start(host("telco", changed(sites, "telco", proxy=f"ann:wrong@{proxy.address}")), swap).result()
+    assert isinstance(error, InputError)
+    assert f"{proxy.address} wants a user and password" in str(error)
+    assert "wrong" not in str(error)
+
+
+def test_names_are_looked_up_by_the_system(tmp_path):
+    sites = make_sites(tmp_path)
+    assert_linked(changed(sites, "bank", address=sites["bank"].address.replace("127.0.0.1", "localhost")))
+    assert os.environ["GRPC_DNS_RESOLVER"] == "native"
+
+
+def test_a_certificate_whose_key_may_sign_is_linked(tmp_path):
+    signing, _ = issue(tmp_path / "issued", "telco", allows=["digital_signature"])
+    assert_linked({**make_sites(tmp_path), "telco": signing})
 
 
 def test_a_link_that_is_cut_in_a_large_send_ends_both_parties(tmp_path):

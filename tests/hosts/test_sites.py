@@ -1,6 +1,7 @@
 """Keys, certificates and addresses are checked at home, before any connection."""
 
 import stat
+import traceback
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -74,6 +75,29 @@ def test_unfit_certificates_of_other_tools_are_named(tmp_path, sites):
     )
     with pytest.raises(InputError, match="passphrase"):
         host("bank", {**sites, "bank": server}).check()
+
+
+@pytest.mark.parametrize("here", ["bank", "telco"])
+@pytest.mark.parametrize("whose", ["bank", "telco"])
+def test_a_key_that_may_not_sign_is_named_at_both_sites(tmp_path, sites, here, whose):
+    unfit, _ = issue(tmp_path / "issued", whose, allows=["key_encipherment", "key_agreement"])
+    with pytest.raises(InputError, match=f"{whose}.crt.*digitalSignature"):
+        host(here, changed(sites, whose, certificate=unfit.certificate, key=unfit.key)).check()
+
+
+@pytest.mark.parametrize("proxy", ["ann:hunter2@proxy", "ann:hunter2", "socks5://ann:hunter2@proxy:1080"])
+def test_no_error_shows_a_proxys_password(sites, proxy):
+    with pytest.raises(InputError, match="USER:PASSWORD@HOST:PORT") as caught:
+        host("telco", changed(sites, "telco", proxy=proxy)).check()
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_no_repr_shows_a_proxys_password(sites):
+    hosts = host("telco", changed(sites, "telco", proxy="ann:hunter2@proxy:3128"))
+    routes = hosts.check()
+    assert (routes.proxy.address, routes.proxy.authorization) == (("proxy", 3128), "Basic YW5uOmh1bnRlcjI=")
+    assert "hunter2" not in repr(hosts)
+    assert "YW5u" not in repr(routes)
 
 
 def test_a_host_is_given_its_own_party_alone_in_its_role(sites):

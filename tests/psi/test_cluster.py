@@ -95,5 +95,5 @@ def test_a_scheduler_must_be_an_address_or_a_client(given):
 
 def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, distributed.__name__, None)
-    with pytest.raises(InputError, match=r"vfl\[dask\]"), open_workers(scheduler="tcp://127.0.0.1:0"):
+    with pytest.raises(InputError, match="install distributed"), open_workers(scheduler="tcp://127.0.0.1:0"):
         pass

@@ -38,7 +38,7 @@ def gaussian_epsilon(noise_multiplier: float, steps: int, delta: float, sample_r
     A `sample_rate` below 1 means Poisson sampling, and holds only against those who cannot tell the sample.
     """
     if not has_accountant():
-        raise InputError('Working out ε needs Opacus. Install it: pip install "vfl[privacy]".')
+        raise InputError("Working out ε needs Opacus. Install it: pip install opacus.")
     from opacus.accountants.analysis import rdp
 
     with warnings.catch_warnings():

@@ -80,7 +80,7 @@ class Gaussian(_RowNoise):
         return Stream().normal(shape)
 
     def describe(self, role: str) -> str:
-        absent = ' No ε is claimed, since Opacus is not installed: pip install "vfl[privacy]".'
+        absent = " No ε is claimed, since Opacus is not installed: pip install opacus."
         return super().describe(role) + ("" if has_accountant() else absent)
 
     def spent(self, role: str, releases: int) -> Spent | None:
