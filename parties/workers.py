@@ -52,7 +52,7 @@ def cores() -> int:
 
 
 class _Pools:
-    """The libraries' own pools of threads. Parties in one process share them, so the last to end resets them."""
+    """The libraries' own pools of threads. Parties in one process share them; the last resets them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -50,7 +50,7 @@ class Proxy:
             address = None  # its error quotes the text, which may hold a password
         if address is None or re.match(r"\w+://", login):
             raise InputError(
-                f'{what} is not valid. Write it as HOST:PORT or USER:PASSWORD@HOST:PORT, such as "proxy:3128". '
+                f"{what} is not valid. Write it as HOST:PORT or USER:PASSWORD@HOST:PORT. "
                 "It must be a plain HTTP proxy."
             )
         return cls(address, f"Basic {base64.b64encode(unquote_to_bytes(login)).decode()}" if login else None)
