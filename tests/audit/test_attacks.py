@@ -60,6 +60,27 @@ def test_gradients_give_the_labels_away_until_noise_drowns_them(attack):
     assert score < floor + 0.03
 
 
+def stand_in(data, model, **bank):
+    """On the first 1,000 rows alone, of the P2 view that is derived from a run at P1."""
+    study = Study.run(model, parties_of(data, bank=bank), Recorder(rows=1000))
+    assert len(study.at_p2.x) < len(study.at_p2.whole.x) == study.model.report_["rows"]["train"]
+    return study.attack(study.at_p2, ["stand-in head"], Knowledge())
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_the_stand_in_head_reads_labels_from_batch_gradients(task):
+    data = frames(1500, task=task)
+    data["bank"].iloc[::2, -1] = data["bank"].y.to_numpy()[::2][::-1]  # no model can predict half of them
+    found = stand_in(data, vfl.SplitVFL(epochs=2, batch_size=12, embedding_size=3))["stand-in head"]
+    assert found.score > found.floor + 0.08
+
+
+def test_the_stand_in_head_stays_at_its_floor_under_noise():
+    model, noise = vfl.SplitVFL(epochs=2, batch_size=100, embedding_size=2), [Gaussian(noise=100, clip=1)]
+    found = stand_in(tables(1500), model, defenses=noise)["stand-in head"]
+    assert found.score < found.floor + 0.03
+
+
 @pytest.mark.parametrize(("task", "least"), [("binary", 0.98), ("multiclass", 0.98), ("regression", 0.85)])
 @pytest.mark.parametrize("level", ["P0", "P1"])
 def test_split_networks_leak_labels_of_any_task_and_features(level, task, least):
@@ -220,6 +241,7 @@ def test_credit_leaks_as_documented(make_job):
     assert study.attack(study.at_p1, ["direction"], Knowledge())["direction"].score >= 0.98
     at_p2 = study.attack(study.at_p2, [*BATCH, "model completion"], Knowledge())
     assert 0.55 <= max(finding.score for finding in at_p2.values()) <= 0.80
+    assert study.attack(study.at_p2, ["stand-in head"], Knowledge())["stand-in head"].score >= 0.85
     telco = study.model.kept_["telco"]["recording"]
     found = attack_features(study.victim.insider, telco, 18, Knowledge(), "inversion".__eq__)
     assert found[1].score >= 0.8

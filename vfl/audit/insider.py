@@ -40,6 +40,18 @@ class Insider:
     opaque: int = 0  # messages that were ciphertexts, or could not be told from uniform noise
     bottom: nn.Module | None = None  # as trained, where the level gives it to its owner
     predictions: Floats | None = None  # the active party's, for the validation rows
+    # Batches beyond the attacked ones are never scored, but an attacker learns from them too.
+    other_inputs: NDArray[np.float32] | None = None
+    other_steps: list[Step] = field(default_factory=list)
+
+    @cached_property
+    def whole(self) -> "Insider":
+        """The view of every batch that was recorded. The attacked rows come first."""
+        if self.other_inputs is None or not self.other_steps:
+            return self
+        steps = sorted([*self.steps, *self.other_steps], key=lambda step: (step.epoch, step.number))
+        inputs = np.concatenate([self.inputs, self.other_inputs])
+        return dataclasses.replace(self, inputs=inputs, steps=steps, other_inputs=None, other_steps=[])
 
     @property
     def x(self) -> Floats:

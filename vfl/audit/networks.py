@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from parties.runners import Threads
-from vfl.audit.attacks import backdoor, batch, completion, direct, inversion, predictions
+from vfl.audit.attacks import backdoor, batch, completion, direct, inversion, predictions, stand_in
 from vfl.audit.family import Examined, Trial
 from vfl.audit.findings import Attack, Finding
 from vfl.audit.insider import Insider
@@ -27,6 +27,7 @@ ON_LABELS: Attacks = {
     direct.DIRECTION: direct.direction,
     batch.LEAST_SQUARES: batch.least_squares,
     batch.MATCHING: batch.gradient_matching,
+    stand_in.STAND_IN: stand_in.stand_in_head,
     completion.COMPLETION: completion.completion,
 }
 ON_EMBEDDINGS: Attacks = {inversion.INVERSION: inversion.inversion}

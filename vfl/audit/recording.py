@@ -27,6 +27,8 @@ from vfl.plan.options import Count
 from vfl.training.method import Method
 from vfl.training.run import Run
 
+MAX_VALUES = 2**26  # that a party keeps of all batches together, unless the attacked ones alone need more
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -44,8 +46,9 @@ class Recorder(Method):
     """Leaves a `Recording` in `model.kept_[party]["recording"]`.
 
     Args:
-        rows: it follows the first batches that hold this many rows, through every epoch. Rows come in the
-            order of their IDs' hashes, so these are a fair sample.
+        rows: the first batches that hold this many rows are attacked, through every epoch. Rows come in the
+            order of their IDs' hashes, so these are a fair sample. The other batches are kept as far as
+            memory allows, for attacks to learn from.
         redraw: deal the rows into new batches each epoch, which no job can do: it gives the labels away.
     """
 
@@ -57,19 +60,32 @@ class Recorder(Method):
     def wrap(self, run: Run, role: Role) -> Role:
         plan, feed, side = run.plan, run.feed, run.side
         count = plan.batches if self.redraw else min(plan.batches, math.ceil(self.rows / plan.smallest_batch))
-        batches = [np.arange(plan.batch(index).start, plan.batch(index).stop) for index in range(count)]
+        followed = max(count, _affordable(run))
+        batches = [np.arange(plan.batch(index).start, plan.batch(index).stop) for index in range(followed)]
         rows = plan.batch(count - 1).stop
         inputs = np.array(feed.x[:rows]), np.array(feed.x_validation[: self.rows])
         insider = Insider(run.net.name, side.shapes, side.model.additive, side.model.seed, *inputs)
         insider.linked = side.model.candidates
+        insider.other_inputs = np.array(feed.x[rows : plan.batch(followed - 1).stop])
         run.session.kept["recording"] = Recording(
             insider,
-            batches,
+            batches[:count],
             _columns(run, insider.x.shape[1]),
             None if (labels := _true_labels(run)) is None else labels[: min(rows, self.rows)],
             None if feed.y_validation is None else feed.y_validation[: self.rows],
         )
         return _Watched(role, run, insider, batches, self.redraw)
+
+
+def _affordable(run: Run) -> int:
+    """How many batches fit in MAX_VALUES. P3 and P4 open nothing about a batch, so more would add nothing."""
+    plan, shapes = run.plan, run.side.shapes
+    if run.terms.level.name in ("P3", "P4"):
+        return 0
+    step = 2 * shapes.bottoms[run.net.name].weights
+    if run.net.is_active:
+        step += 3 * plan.largest_batch * sum(shapes.bottoms[name].outputs for name in run.net.roster.passives)
+    return min(plan.batches, MAX_VALUES // (plan.epochs * step + plan.largest_batch * run.feed.x[0].size + 1))
 
 
 def _true_labels(run: Run) -> NDArray[Any] | None:
@@ -101,7 +117,8 @@ class _Watched(Wrapper[Role]):
         while isinstance(self._level, Wrapper):
             self._level = self._level.inner
         self._epoch = 0
-        self._step: Step | None = None  # while an attacked batch is under way
+        self._step: Step | None = None  # while a followed batch is under way
+        self._listening = False  # to its messages
         self._latest: dict[int, Step] = {}
         self._exchanges = Exchanges()
         self._predictions: list[Tensor] = []
@@ -119,7 +136,9 @@ class _Watched(Wrapper[Role]):
             y = None if feed.y is None else feed.y[rows]
             batch = dataclasses.replace(batch, x=torch.tensor(feed.x[rows]), y=y)
         step = self._step = self._latest[batch.index] = Step(self._epoch, self.model.steps, rows)
-        self._insider.steps.append(step)
+        attacked = rows[0] < len(self._insider.inputs)
+        (self._insider.steps if attacked else self._insider.other_steps).append(step)
+        self._listening = attacked or (self.net.is_active and not self._run.terms.level.on_shares)
         loss = self.inner.step(batch)
         for key in list(self._exchanges.groups):
             self._screen(step, key)
@@ -155,7 +174,7 @@ class _Watched(Wrapper[Role]):
 
     def _hear(self, record: Record) -> None:
         """Shares are screened as they come: a run sends gigabytes of them."""
-        if (step := self._step) is None:
+        if (step := self._step) is None or not self._listening:
             return
         if is_plain(record):
             step.records.append(dataclasses.replace(record, array=record.array.copy()))

@@ -38,14 +38,14 @@ class Equations:
 
     def __init__(self, insider: Insider, steps: Sequence[Step]) -> None:
         self.count = len(insider.inputs)  # also the spare row that pads a short batch
-        self.rows = _stack([torch.from_numpy(step.rows) for step in steps], self.count)
+        self.rows = stack([torch.from_numpy(step.rows) for step in steps], self.count)
         self.epochs = torch.tensor([step.epoch for step in steps]).unique(return_inverse=True)[1]
-        embeddings, layers = zip(*map(_Replay(insider), steps), strict=True)
-        self.h = _stack(embeddings)
+        embeddings, layers = zip(*map(Replay(insider), steps), strict=True)
+        self.h = stack(embeddings)
         self._stages: list[_Stage] = []
         targets, trust = [], []
         for parts in zip(*layers, strict=True):
-            stacked, basis = {key: _stack([part[key] for part in parts]) for key in parts[0]}, None
+            stacked, basis = {key: stack([part[key] for part in parts]) for key in parts[0]}, None
             if "factors" in stacked:
                 basis, target, weight = _whiten(stacked["factors"], stacked["gradient"])
                 targets.append(target)
@@ -59,10 +59,9 @@ class Equations:
 
     @classmethod
     def of(cls, insider: Insider) -> "Equations | None":
-        """None where the party got no gradient, or its bottom does not end in linear layers."""
-        steps = [step for step in insider.steps if step.gradients]
-        if not steps or insider.linked or insider.bottom is None or not _top_layers(insider.bottom):
+        if not can_replay(insider):
             return None
+        steps = [step for step in insider.steps if step.gradients]
         outline, epochs = insider.shapes.bottoms[insider.name], sorted({step.epoch for step in steps})
         room = min(MAX_PRODUCTS / outline.weights, MAX_VALUES / outline.outputs) / len(insider.inputs)
         places = np.linspace(0, len(epochs) - 1, max(1, min(int(room), len(epochs))))
@@ -113,7 +112,14 @@ def _top_layers(bottom: nn.Module) -> list[nn.Module]:
     return layers[::-1]
 
 
-class _Replay:
+def can_replay(insider: Insider) -> bool:
+    """Whether the party got gradients, and its bottom ends in linear layers."""
+    if insider.linked or insider.bottom is None:
+        return False
+    return any(step.gradients for step in insider.steps) and bool(_top_layers(insider.bottom))
+
+
+class Replay:
     """A step's forward pass again, with that step's weights and dropout."""
 
     def __init__(self, insider: Insider) -> None:
@@ -142,5 +148,5 @@ def _coefficients(call: tape.Call, lowest: bool) -> dict[str, Tensor]:
     return found
 
 
-def _stack(tensors: Sequence[Tensor], padding: float = 0) -> Tensor:
+def stack(tensors: Sequence[Tensor], padding: float = 0) -> Tensor:
     return pad_sequence(list(tensors), batch_first=True, padding_value=padding)
