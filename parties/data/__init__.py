@@ -13,6 +13,7 @@ from parties.data.ids import (
 )
 from parties.data.loading import load
 from parties.data.preprocessor import Decision, LeftOut, Preprocessor, RawColumn
+from parties.data.rarity import Rarity
 from parties.data.spec import IdRules, TableSpec
 from parties.data.table import Table
 from parties.data.target import Target
@@ -27,6 +28,7 @@ __all__ = [
     "LeftOut",
     "Number",
     "Preprocessor",
+    "Rarity",
     "RawColumn",
     "Scan",
     "Table",

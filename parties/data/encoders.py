@@ -1,5 +1,6 @@
 """What is learned of one column, as plain data, and how it turns values into bounded features."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,19 +10,14 @@ from numpy.typing import NDArray
 
 from parties.data.columns import Column, category_key
 from parties.data.names import quoted
+from parties.data.rarity import TOO_MANY, Counts, Rarity
 from parties.data.vectors import Floats, Rows
 
 BOUND = 8.0  # no feature is larger in size
-RARE = 0.005  # a row among fewer than this share stands out in its batch, so no feature may single it out
 
 _LARGEST = 1e300  # so that differences stay finite
 _MAX_SKEW = 2.0
 _PIECE = 16_000
-
-
-def fewest(rows: int) -> float:
-    """How many of `rows` rows must share a value for it to have a feature."""
-    return max(RARE * rows, 2)
 
 
 @dataclass(frozen=True)
@@ -86,6 +82,7 @@ class Number:
 class Category:
     """One feature for each level; a gap is the level None. Two levels need one feature.
 
+    The last `coded` levels share `code_size` features instead, each by signs that its name fixes.
     Other values go to a last level if `pooled`. If not, they are encoded as the average row, `shares`:
     a row of zeros would stand out as much as a feature of its own.
     """
@@ -95,21 +92,28 @@ class Category:
     shares: tuple[float, ...]
     pooled: bool = False
     kind: str = "category"
+    coded: int = 0
+    code_size: int = 0
+    rare: float = 0.0  # the share of the training rows whose value is not among the levels
 
     @property
     def feature_names(self) -> list[str]:
-        names = [
-            f"{self.name} is missing" if level is None else f"{self.name}={level}" for level in self.levels
-        ]
-        return (names + [f"{self.name} is rare"] * self.pooled)[len(self.shares) == 2 :]
+        own = self.levels[: len(self.levels) - self.coded]
+        names = [f"{self.name} is missing" if level is None else f"{self.name}={level}" for level in own]
+        names += [f"{self.name} is rare"] * self.pooled
+        return names[len(self.shares) == 2 :] + [f"{self.name} code {k + 1}" for k in range(self.code_size)]
 
     @property
     def treatment(self) -> str:
         named = [quoted(level) for level in self.levels if level is not None]
-        more = [f"{len(named) - 3} more"] * (len(named) > 3)
-        return ", ".join(
-            named[:3] + more + ["missing"] * (None in self.levels) + ["rare ones pooled"] * self.pooled
+        steps = (
+            named[:3] + [f"{len(named) - 3:,} more"] * (len(named) > 3) + ["missing"] * (None in self.levels)
         )
+        steps += [f"{self.coded:,} of them coded in {self.code_size} features"] * bool(self.coded)
+        if self.pooled or self.rare:
+            fate = "pooled" if self.pooled else "taken as the average"
+            steps.append(f"rare ones {fate}" + f" ({100 * self.rare:.2g}% of the rows)" * bool(self.rare))
+        return ", ".join(steps)
 
     @cached_property
     def _keys(self) -> list[str | None]:
@@ -118,9 +122,15 @@ class Category:
     @cached_property
     def _features(self) -> NDArray[np.float32]:
         """A column for each code, and a last one for the average."""
-        return (
-            np.vstack([np.eye(len(self.shares)), self.shares]).T[len(self.shares) == 2 :].astype(np.float32)
-        )
+        first, last = len(self.levels) - self.coded, len(self.levels)
+        own = np.r_[:first, last : len(self.shares)]
+        matrix = np.zeros((len(own) + self.code_size, len(self.shares)))
+        matrix[np.arange(len(own)), own] = 1
+        for code in range(first, last):
+            octets = hashlib.shake_128(str(self._keys[code]).encode()).digest(self.code_size)
+            matrix[len(own) :, code] = np.where(np.frombuffer(octets, np.uint8) & 1, 1, -1)
+        average = (matrix * self.shares).sum(axis=1)
+        return np.column_stack([matrix, average])[len(self.shares) == 2 :].astype(np.float32)
 
     def codes(self, column: Column, rows: Rows) -> Rows:
         """Positions in `levels`; one past them for other values."""
@@ -146,12 +156,12 @@ def _day(days: float) -> str:
     return str(np.datetime64(int(np.clip(np.floor(days), -1e9, 1e9)), "D"))
 
 
-def fit_number(column: Column, rows: Rows, *, keep_shape: bool = False) -> Number | str:
+def fit_number(column: Column, rows: Rows, rarity: Rarity, *, keep_shape: bool = False) -> Number | str:
     """An encoder for these rows, or why there is none. With `keep_shape`, always one, of one feature."""
     values = column.values[rows]
     values.sort()  # sums of sorted values do not depend on the order of rows
     values = values[: np.searchsorted(values, np.nan)]
-    flag = not keep_shape and min(len(values), len(rows) - len(values)) >= fewest(len(rows))
+    flag = not keep_shape and min(len(values), len(rows) - len(values)) >= rarity.fewest(len(rows))
     finite = values[np.searchsorted(values, -np.inf, side="right") : np.searchsorted(values, np.inf)]
     if not len(finite):
         return _constant(column, 0.0) if keep_shape else "it is empty"
@@ -160,10 +170,10 @@ def fit_number(column: Column, rows: Rows, *, keep_shape: bool = False) -> Numbe
     centre = float(values[len(values) // 2])
     first, last = np.searchsorted(values, centre), np.searchsorted(values, centre, side="right")
     differing = len(values) - (last - first)
-    if not differing or (differing < RARE * len(rows) and not column.forced):
+    if not differing or (differing < rarity.least(len(rows)) and not column.forced):
         if flag or keep_shape:
             return _constant(column, centre, flag)
-        return f"under {RARE:.1%} of its rows differ from the rest" if differing else "it is constant"
+        return rarity.too_rare(len(rows)) if differing else "it is constant"
     spread = max(centre - low, high - centre)
     values -= centre
     values /= spread
@@ -195,20 +205,25 @@ def _constant(column: Column, value: float, flag: bool = False) -> Number:
     return Number(column.name, column.kind, value, _LARGEST, False, 0.0, _LARGEST, value, value, flag)
 
 
-def fit_category(column: Column, rows: Rows) -> Category | str:
-    """An encoder for these rows, or why there is none."""
-    counts: NDArray[Any] = np.roll(np.bincount(column.values[rows] + 1, minlength=len(column.levels) + 1), -1)
-    common = counts >= fewest(len(rows))
-    names = (*column.levels, None)
-    rest = counts[~common].sum()
-    pooled = bool(rest >= fewest(len(rows)))
-    sizes = np.append(counts[common], [rest] * pooled)
+def count_levels(column: Column, rows: Rows) -> Counts:
+    """The rows of each level, and last those with none."""
+    return np.roll(np.bincount(column.values[rows] + 1, minlength=len(column.levels) + 1), -1)
+
+
+def fit_category(column: Column, counts: Counts, rarity: Rarity, room: int = 0) -> Category | str:
+    """An encoder for these counts, or why there is none. See `Rarity.choose` for `room`."""
+    own, coded, code_size = rarity.choose(counts, room)
+    kept, rows = np.concatenate([own, coded]), int(counts.sum())
+    rest = rows - int(counts[kept].sum())
+    pooled = bool(rest >= rarity.fewest(rows))
+    sizes = np.append(counts[kept], [rest] * pooled)
     if len(sizes) < 2:
-        if counts.max() == len(rows):
+        if counts.max() == rows:
             return "it is empty" if counts[-1] else "it is constant"
-        return "too few of its values are common ones"
-    levels = tuple(names[code] for code in np.flatnonzero(common))
-    return Category(column.name, levels, tuple((sizes / sizes.sum()).tolist()), pooled)
+        return TOO_MANY if pooled else rarity.too_rare(rows)
+    names, shares = (*column.levels, None), tuple((sizes / sizes.sum()).tolist())
+    levels = tuple(names[code] for code in kept)
+    return Category(column.name, levels, shares, pooled, "category", len(coded), code_size, rest / rows)
 
 
 @dataclass(frozen=True)

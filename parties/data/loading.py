@@ -109,7 +109,7 @@ def _training_columns(
 def _prediction_columns(source: Source, preprocessor: Preprocessor) -> dict[int, tuple[str, str | None]]:
     preprocessor.check_array(source.name, source.row_shape, whole=source.array is not None)
     wanted: dict[int, tuple[str, str | None]] = {}
-    for encoder in preprocessor.encoders:
+    for encoder in preprocessor.needed:
         position = source.header.find(encoder.name, "the model was trained on. Add it")
         if position in wanted:
             raise InputError(

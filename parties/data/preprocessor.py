@@ -11,9 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from parties.data.columns import FEW, Column
-from parties.data.encoders import Block, Category, Number, fit_block, fit_category, fit_number
+from parties.data.encoders import (
+    Block,
+    Category,
+    Number,
+    count_levels,
+    fit_block,
+    fit_category,
+    fit_number,
+)
 from parties.data.limits import MAX_THREADS
 from parties.data.names import quoted
+from parties.data.rarity import MUCH, TOO_MANY, TOO_RARE, Rarity
 from parties.data.table import Table, as_rows
 from parties.data.vectors import Floats, allocate
 from parties.errors import InputError
@@ -22,10 +31,11 @@ from parties.workers import cores
 T = TypeVar("T")
 R = TypeVar("R")
 
-VERSION = 1
+VERSION = 2
 _THREADED_ROWS = 100_000
 _CHUNK_ROWS = 20_000  # no power of two, whose strides would collide in the cache
 _CHUNK_CELLS = 1 << 21
+_LOWER = "lower rare_threshold: 0 keeps whatever two rows share."
 
 
 @dataclass(frozen=True)
@@ -60,31 +70,49 @@ class Preprocessor:
     steps: tuple[Number | Category | LeftOut, ...] = ()
     block: Block | None = None
     styles: Mapping[str, str] = field(default_factory=dict, compare=False)  # of the training file
+    unused: tuple[
+        str, ...
+    ] = ()  # columns whose features the model ignores: they are not read, and give zeros
 
     @classmethod
-    def fit(cls, table: Table, rows: ArrayLike) -> "Preprocessor":
+    def fit(cls, table: Table, rows: ArrayLike, rarity: Rarity | None = None) -> "Preprocessor":
         """Learns from `rows` alone. Their order does not matter."""
-        chosen = np.sort(as_rows(rows))
+        chosen, rule = np.sort(as_rows(rows)), rarity or Rarity()
         if not len(chosen):
             raise InputError(f"{table.source} has no rows to train on. Check the IDs and the labels.")
         if table.array is not None:
             return cls(block=fit_block(table.array, chosen))
 
-        def decide(column: Column) -> Number | Category | LeftOut:
+        ruined = {}
+
+        def decide(column: Column, room: int = 0) -> Number | Category | LeftOut:
             step: Number | Category | str
             if column.reason is not None:
                 step = column.reason
             elif column.kind == "category":
-                step = fit_category(column, chosen)
+                step = fit_category(column, counts := count_levels(column, chosen), rule, room)
+                ruined[column.name] = rule.ruins(counts)
             else:
-                step = fit_number(column, chosen, keep_shape=table.origin.keeps_shape)
+                step = fit_number(column, chosen, rule, keep_shape=table.origin.keeps_shape)
             return LeftOut(column.name, column.kind, step) if isinstance(step, str) else step
 
-        return cls(tuple(_map(decide, table.columns, len(chosen))), None, table.styles)
+        steps = _map(decide, table.columns, len(chosen))
+        if count := sum(
+            ruined.values()
+        ):  # they share what room the others leave, less a feature for each pool
+            room = max(0, rule.room(len(chosen), cls(tuple(steps)).shape[0]) // count - 2)
+            pairs = zip(table.columns, steps, strict=True)
+            steps = [decide(column, room) if ruined.get(column.name) else step for column, step in pairs]
+        return cls(tuple(steps), None, table.styles)
 
     @property
     def encoders(self) -> list[Number | Category]:
         return [step for step in self.steps if not isinstance(step, LeftOut)]
+
+    @property
+    def needed(self) -> list[Number | Category]:
+        """The encoders whose columns new rows must have."""
+        return [encoder for encoder in self.encoders if encoder.name not in self.unused]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -115,16 +143,23 @@ class Preprocessor:
 
     @property
     def notes(self) -> list[str]:
-        """A warning for each reason for which columns were left out unasked."""
-        names: dict[tuple[str, bool], list[str]] = {}
+        """A warning for each reason for which columns were left out unasked, and for much pooling."""
+        names: dict[tuple[str, str], list[str]] = {}
         for step in self.steps:
             if isinstance(step, LeftOut) and step.kind != "dropped":
-                names.setdefault((step.reason, step.kind in ("id", "text")), []).append(quoted(step.name))
-        return [
+                remedy = " To use such a column, name it in types." * (step.kind in ("id", "text"))
+                remedy += f" To keep it, {_LOWER}" * step.reason.endswith((TOO_MANY, TOO_RARE))
+                names.setdefault((step.reason, remedy), []).append(quoted(step.name))
+        left_out = [
             f"Left out {', '.join(listed[:10])}{f' and {len(listed) - 10} more' if listed[10:] else ''}: "
-            f"{'in each case ' if listed[1:] else ''}{reason}."
-            + (" To use such a column, name it in types." if guessed else "")
-            for (reason, guessed), listed in names.items()
+            f"{'in each case ' if listed[1:] else ''}{reason}.{remedy}"
+            for (reason, remedy), listed in names.items()
+        ]
+        return left_out + [
+            f"In column {quoted(step.name)}, {step.rare:.0%} of the rows have values so rare that they are "
+            f"pooled as one. To keep more of them, {_LOWER}"
+            for step in self.steps
+            if isinstance(step, Category) and step.rare > MUCH
         ]
 
     @property
@@ -144,8 +179,8 @@ class Preprocessor:
         pairs = self._pair(table)
         if self.block and table.array is not None:
             return self.block.encode(table.array, chosen)
-        spans = [decision.features for decision in self.columns if decision.reason is None]
-        width = spans[-1].stop if spans else 0
+        spans = {decision.name: decision.features for decision in self.columns if decision.reason is None}
+        width = max((span.stop for span in spans.values()), default=0)
         out = allocate(len(chosen) * width, np.float32).reshape(len(chosen), width)
         order = np.argsort(chosen)  # columns are read far quicker in their own order
         step = min(_CHUNK_ROWS, max(_CHUNK_CELLS // max(width, 1), 1000))
@@ -154,9 +189,9 @@ class Preprocessor:
             # Features are made a column at a time, and turned into rows while they are still in the cache.
             places = order[start : start + step]
             part = chosen[places]
-            turned = np.empty((width, len(part)), np.float32)
-            for (encoder, column), span in zip(pairs, spans, strict=True):
-                encoder.encode(column, part, turned[span])
+            turned = (np.zeros if self.unused else np.empty)((width, len(part)), np.float32)
+            for encoder, column in pairs:
+                encoder.encode(column, part, turned[spans[encoder.name]])
             out[places] = turned.T
 
         _map(fill, range(0, len(chosen), step), len(chosen))
@@ -202,7 +237,7 @@ class Preprocessor:
         self.check_array(table.source, table.origin.row_shape, whole=table.array is not None)
         columns = {column.name: column for column in table.columns if column.reason is None}
         pairs = []
-        for encoder in self.encoders:
+        for encoder in self.needed:
             column = columns.get(encoder.name)
             if column is None or (column.kind == "category") != isinstance(encoder, Category):
                 raise InputError(
@@ -215,7 +250,8 @@ class Preprocessor:
     def to_json(self) -> dict[str, Any]:
         steps = [{"step": type(step).__name__, **_listed(asdict(step))} for step in self.steps]
         block = _listed(asdict(self.block)) if self.block else None
-        return {"version": VERSION, "steps": steps, "block": block, "styles": dict(self.styles)}
+        rest = {"styles": dict(self.styles), "unused": list(self.unused)}
+        return {"version": VERSION, "steps": steps, "block": block, **rest}
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any]) -> "Preprocessor":
@@ -224,7 +260,7 @@ class Preprocessor:
         try:
             steps = tuple(kinds[step["step"]](**_tupled(step)) for step in state["steps"])
             block = Block(**_tupled(state["block"])) if state["block"] else None
-            return cls(steps, block, dict(state["styles"]))
+            return cls(steps, block, dict(state["styles"]), tuple(state.get("unused", ())))
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(
                 f"The saved preprocessing is damaged ({error}). Restore it, or train again."
@@ -241,9 +277,9 @@ def _map(task: Callable[[T], R], items: Iterable[T], rows: int) -> list[R]:
 
 def check_version(what: str, state: Mapping[str, Any], version: int) -> None:
     found = state.get("version") if isinstance(state, Mapping) else None
-    if found != version:
+    if found not in range(1, version + 1):
         raise InputError(
-            f"The saved {what} has format {found}, and this vfl reads format {version}. "
+            f"The saved {what} has format {found}, and this vfl reads up to format {version}. "
             "Use the vfl that trained the model, or train again."
         )
 

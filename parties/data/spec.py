@@ -48,6 +48,7 @@ class TableSpec:
     sheet: str | int | None = None  # a name, or a number from 1
     header_row: int | None = None  # from 1
     date_order: str | None = None  # dmy | mdy | ymd
+    rare_threshold: float | None = None  # the share of the rows under which a value is rare
 
     def __post_init__(self) -> None:
         ids = _words("id_column", self.id_column)
@@ -63,6 +64,11 @@ class TableSpec:
             str(name): _choice(f"The type of {quoted(name)}", k, KINDS) for name, k in self.types.items()
         }
         self._set("types", kinds)
+        share = self.rare_threshold
+        if share is not None and (
+            isinstance(share, bool) or not isinstance(share, int | float) or not 0 <= share <= 0.5
+        ):
+            raise InputError(f"rare_threshold is {quoted(share)}. Give a share of the rows, from 0 to 0.5.")
         self._check_label()
         self._check_format()
 

@@ -62,7 +62,8 @@ def test_useless_columns_are_left_out_with_a_warning():
     assert fitted.notes == [
         'Left out "same", "word": in each case it is constant.',
         'Left out "void": it is empty.',
-        'Left out "flag": under 0.5% of its rows differ from the rest.',
+        'Left out "flag": under 0.5% of its rows differ from the rest. To keep it, lower rare_threshold: '
+        "0 keeps whatever two rows share.",
     ]
     assert prepared(read(given, types={"flag": "boolean"}))[0].feature_names == ["flag", "x"]
     assert prepared(read(given[["id"]]))[1].shape == (1000, 0)

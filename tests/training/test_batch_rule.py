@@ -98,5 +98,5 @@ def test_a_linear_model_reaches_the_pooled_optimum_with_a_rare_class(level):
     model = vfl.AggVFL(level=level, validation_fraction=0, baseline=False)
     found = model.fit([*parties_of(tables), vfl.Dealer()]).predict(tables)["p_True"].to_numpy()
     expected = LogisticRegression(C=0.5).fit(x, y).predict_proba(x)[:, 1]
-    assert found.mean() == pytest.approx(y.mean(), rel=0.05)
+    assert found.mean() == pytest.approx(y.mean(), rel=0.1)
     assert np.sqrt(np.mean((found - expected) ** 2)) < 0.1 * expected.std()

@@ -1,13 +1,15 @@
 """`vfl check`: all that can be known of a job before any connection."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
 import pyarrow.compute as pc
 
-from parties.data import Preprocessor, Table, Target, load
+from parties.data import Preprocessor, Rarity, Table, Target, load
+from parties.data.rarity import RARE
 from parties.data.vectors import Rows, to_numpy
 from parties.errors import InputError
 from parties.net import Roster
@@ -25,8 +27,11 @@ from vfl.plan.outline import Shapes, Task
 from vfl.plan.terms import NetworkTerms, Terms
 from vfl.training import networks
 from vfl.training.family import load_family
+from vfl.training.rarity import rarity as network_rarity
 from vfl.training.rows import SMALL_OVERLAP
-from vfl.trees.boosting import check_own_trees, check_sample
+from vfl.trees.boosting import check_own_trees, check_sample, few_trees
+from vfl.trees.columns import rarity as tree_rarity
+from vfl.trees.columns import tree_columns
 from vfl.trees.terms import BoostTerms
 
 
@@ -79,8 +84,12 @@ def check(job: Job, only: str | None = None) -> Findings:
             tables[party.name].text(party.match_columns)
     elif vertical and only is None:
         rows = _common_rows(findings, tables, roster) or rows
+    rules = {
+        party.name: _rarity(terms, roster, party, estimator.modules_for(party.name, roster))
+        for party in holders
+    }
     for name, table in tables.items():
-        findings.parties[name] = local = _prepare(table, rows[name], terms)
+        findings.parties[name] = local = _prepare(table, rows[name], terms, rules[name])
         findings.memory[name] = cost.memory(len(table), len(table.columns), local.features)
         if not local.features and (name != roster.active or not vertical):
             findings.problems.append(
@@ -113,14 +122,21 @@ def _common_rows(findings: Findings, tables: dict[str, Table], roster: Roster) -
     return {name: found[usable] for name, found in places.items()}
 
 
-def _prepare(table: Table, rows: Rows, terms: Terms) -> Local:
+def _rarity(terms: Terms, roster: Roster, party: Holder, modules: Mapping[str, Any]) -> Rarity:
+    if isinstance(terms, NetworkTerms):
+        return network_rarity(terms, roster, party, modules)
+    share = party.spec.rare_threshold
+    return tree_rarity(party) if isinstance(terms, BoostTerms) else Rarity(RARE if share is None else share)
+
+
+def _prepare(table: Table, rows: Rows, terms: Terms, rarity: Rarity) -> Local:
     target, classes = None, ()
     if table.labelled is not None:
         rows = rows[table.labelled[rows]]
         target = Target.fit(table, rows, terms.task)
         target.weights(terms.class_weight, y := target.encode(table, rows))
         classes = tuple(np.bincount(y).tolist()) if target.classes else ()
-    return Local(table, Preprocessor.fit(table, rows), target, len(rows), classes)
+    return Local(table, Preprocessor.fit(table, rows, rarity), target, len(rows), classes)
 
 
 def _forecast(findings: Findings, job: Job) -> None:
@@ -133,9 +149,10 @@ def _forecast(findings: Findings, job: Job) -> None:
     if isinstance(terms, NetworkTerms):
         training = _plan_network(findings, terms, roster, _shapes(job, terms, parties), rows)
     elif isinstance(terms, BoostTerms):
-        columns = [column for name in roster.passives for column in parties[name].preprocessor.raw_columns]
+        columns = [column for name in roster.passives for column in tree_columns(parties[name].preprocessor)]
         outputs = (parties[roster.active].target or Target("binary")).outputs
         training = cost.boosting(terms, len(roster.passives), rows, outputs, columns)
+        findings.notes += few_trees(terms)
         try:
             check_sample(terms, rows)
             check_own_trees(terms, roster.active, len(parties[roster.active].preprocessor.raw_columns))
@@ -159,6 +176,7 @@ def _plan_network(
                 f'The bottom of "{name}" has hidden layers. At P2 that costs tens of times more for each '
                 "row, and needs far larger batches and so more epochs. Depth costs little in the head."
             )
+    findings.notes += networks.short_run(terms, plan)
     holder = findings.parties.get(roster.active)
     exposed = exposures(terms, roster, shapes, plan, holder.classes if holder else ())
     for name in [] if terms.allow_small_batches else sorted(findings.parties):

@@ -177,6 +177,8 @@ def prepare(method: SelectFeatures, run: Run) -> None:
             place for span, keep in zip(columns.values(), kept, strict=True) if keep for place in span
         ]
         run.encoder += [nn.Flatten(), Select(features)]
+        if not rows.preprocessor.block:
+            run.unused_columns = dropped
 
 
 def disclose(method: SelectFeatures, terms: NetworkTerms, roster: Roster) -> list[Fact]:

@@ -171,6 +171,7 @@ def disclose_rule(roster: Roster) -> list[Fact]:
         f"twice as large, and fewer than {KNAPSACK_ROWS} rows, or than {ROWS_PER_UNIT} for each equation, "
         "get a warning.",
         "A row that stands out in its batch, by a rare class, a rare category or an extreme value, can be "
-        "exposed whatever the batch's size.",
+        "exposed whatever the batch's size. By default a party pools or codes its rare categories; it can "
+        "keep them with rare_threshold, and its partners are not told.",
         *[pooling] * (len(roster.passives) > 1),
     )

@@ -12,6 +12,7 @@ from vfl.plan.outline import Shapes
 from vfl.plan.terms import NetworkTerms
 
 _SMALL_LINEAR, _SMALL_NETWORK = 2_000, 20_000  # weights; larger models do not bear long steps
+_AMPLE_BATCH = 4096
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Defaults:
     large_batch: int = (
         0  # if set, that ceiling is for batches of this size or more, which need half the steps
     )
+    most_batches: int = 0  # if set, and epochs are not, batches grow until there are no more than this
 
     def least_steps(self, batch_size: int) -> int:
         return self.steps // 2 if 0 < self.large_batch <= batch_size else self.steps
@@ -41,7 +43,8 @@ def adam_defaults(shapes: Shapes) -> Defaults:
     """A linear model takes longer steps than a network, and overfits less."""
     if not shapes.head.layers and all(bottom.is_linear for bottom in shapes.bottoms.values()):
         highest = 0.25 if shapes.weights < _SMALL_LINEAR else 0.0
-        return Defaults(learning_rate=0.05, steps=300, prior=2.0, distance=80.0, highest_rate=highest)
+        # A batch with only a row or two of a rare class leaves noise that a last step does not average out.
+        return Defaults(0.05, steps=300, prior=2.0, distance=80.0, highest_rate=highest, most_batches=12)
     if shapes.weights < _SMALL_NETWORK:
         return Defaults(prior=12.0, distance=3.6, highest_rate=0.04, large_batch=1024)
     return Defaults(prior=12.0)
@@ -79,6 +82,8 @@ class Plan:
 def make_plan(terms: NetworkTerms, rows: int, ruled_rows: int, defaults: Defaults) -> Plan:
     """`ruled_rows` is the size of batch that the batch rule asks for."""
     size = terms.batch_size or max(defaults.batch_size, ruled_rows)
+    if defaults.most_batches and not (terms.batch_size or terms.epochs):
+        size = max(size, min(rows // defaults.most_batches, _AMPLE_BATCH))
     batches = max(1, rows // size)  # the rows left over are spread, so that no batch is short
     epochs = terms.epochs or max(defaults.epochs, math.ceil(defaults.least_steps(rows // batches) / batches))
     # Long steps leave noise behind, unless the rate falls to zero.

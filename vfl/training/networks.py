@@ -1,5 +1,6 @@
 """The family of splitVFL and aggVFL: see `vfl.training.family`."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
@@ -11,6 +12,7 @@ from vfl.levels.role import Design
 from vfl.nn.building import DEFAULT_HEAD, stand_in
 from vfl.nn.layers import flatten, split_frozen
 from vfl.plan.batch_rule import least_rows, widths
+from vfl.plan.batches import Plan
 from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, Topic, active_learns, limits
 from vfl.plan.events import Progress
 from vfl.plan.terms import NetworkTerms
@@ -23,6 +25,7 @@ from vfl.training.referee import Referee
 from vfl.training.rows import check_roles, disclose_rows
 from vfl.training.run import Run, prepare_run
 from vfl.training.session import Session
+from vfl.training.undertraining import few_steps, poor_result
 
 scorer = stored.NetworkScorer
 fallback = stored.fallback
@@ -62,6 +65,8 @@ def train(session: Session) -> Fitted:
         if not methods:
             del session.table  # its prepared features are all that is needed now
         run.build()
+    if net.is_active:
+        session.warn(short_run(run.terms, run.plan))
     referee = Referee(run.terms, run.plan.epochs, session, run.checkpoint)
     defended.count_releases(referee)
     with session.stage("train"):
@@ -76,20 +81,27 @@ def train(session: Session) -> Fitted:
             method.conclude(run, role)
         role.close()
     run.feed = defended.own_feed()
-    baseline = _baseline(run)
+    metrics, baseline = _metrics(referee.history[referee.best_epoch - 1]), _baseline(run)
+    if run.feed.target and run.feed.y_validation is not None:
+        session.warn(poor_result(run.feed.target, run.feed.y_validation, metrics, baseline))
     model, tensors = stored.describe_run(run, role.weights())
     return Fitted(
-        run.rows.preprocessor,
+        dataclasses.replace(run.rows.preprocessor, unused=tuple(run.unused_columns)),
         run.rows.target,
         model,
         tensors,
         _disclosure(run.terms, net.roster, run, defended.facts()),
         run.rows.counts,
         referee.history,
-        _metrics(referee.history[referee.best_epoch - 1]),
+        metrics,
         baseline,
         {"batch_size": run.plan.smallest_batch, **run.rows.task, **defended.report(), **run.details},
     )
+
+
+def short_run(terms: NetworkTerms, plan: Plan) -> list[str]:
+    local_steps = getattr(getattr(terms.level, "schedule", None), "steps", 1)
+    return few_steps(plan.epochs * plan.batches * local_steps, plan.epochs)
 
 
 def disclose(terms: NetworkTerms, roster: Roster, parties: Iterable[Holder] = ()) -> Disclosure:

@@ -4,6 +4,7 @@ Assumes:  parties follow the protocol.
 Reveals:  what alignment does, and to the passive parties which common rows have a label.
 """
 
+import dataclasses
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import psi
-from parties.data import Preprocessor, Table, Target
+from parties.data import Preprocessor, Rarity, Table, Target
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network, Roster
 from parties.party import Holder
@@ -88,7 +89,7 @@ def align(net: Network, workers: Workers, party: Holder, table: Table, terms: ps
     return alignment
 
 
-def common_rows(session: Session) -> Rows:
+def common_rows(session: Session, rarity: Rarity | None = None) -> Rows:
     net, table, terms = session.net, session.table, session.order.terms
     with session.stage("align"):
         alignment = align(net, session.workers, session.order.party, table, terms.align)
@@ -113,19 +114,18 @@ def common_rows(session: Session) -> Rows:
                 f"{table.source}: the training rows all have one label, a single class. Bring rows of "
                 "other classes, or lower validation_fraction."
             )
-    preprocessor = _preprocessor(session, positions[train])
-    for note in preprocessor.notes:
-        net.notify(Notice(note))
+    preprocessor = _preprocessor(session, positions[train], rarity)
+    session.warn(preprocessor.notes)
     if not net.is_active and 0 in preprocessor.shape:
         raise InputError(f'{table.source} has no usable column beside its IDs. Give "{net.name}" features.')
     unlabelled = np.flatnonzero(~labelled)
     return Rows(alignment, train, validation, unlabelled, preprocessor, target, y_train, y_validation)
 
 
-def _preprocessor(session: Session, rows: Indices) -> Preprocessor:
+def _preprocessor(session: Session, rows: Indices, rarity: Rarity | None) -> Preprocessor:
     if session.settled.preprocessor is not None:
-        return Preprocessor.from_json(session.settled.preprocessor)
-    preprocessor = Preprocessor.fit(session.table, rows)
+        return dataclasses.replace(Preprocessor.from_json(session.settled.preprocessor), unused=())
+    preprocessor = Preprocessor.fit(session.table, rows, Rarity() if session.resumes_format_1 else rarity)
     session.settled.preprocessor = preprocessor.to_json()
     return preprocessor
 

@@ -26,13 +26,13 @@ from vfl.nn.model import Model, Tuning
 from vfl.nn.objective import Objective
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Plan, make_plan
-from vfl.plan.events import Notice
 from vfl.plan.options import to_json
 from vfl.plan.outline import Outline, Shapes, Task
 from vfl.plan.terms import NetworkTerms
 from vfl.store.checkpoints import Checkpoint
 from vfl.training import checkpoint1
 from vfl.training.loop import Feed
+from vfl.training.rarity import rarity
 from vfl.training.rows import Rows, common_rows, features
 from vfl.training.session import Session
 
@@ -67,6 +67,7 @@ class Run:
     alone_target: Target | None = None  # what that model predicts, at a party without labels
     class_scale: Tensor | None = None  # undoes a method's change to the class frequencies
     details: dict[str, Any] = field(default_factory=dict)  # further keys of the report
+    unused_columns: list[str] = field(default_factory=list)  # which prediction need not read
     exposures: list[str] = field(default_factory=list)  # what too small batches give away of this party's
     side: Side = field(init=False)  # these two are set by `build`
     plan: Plan = field(init=False)
@@ -179,8 +180,7 @@ class Run:
         plain = plain_widths(terms, net.roster, shapes)
         for name in sorted(plain.keys() - {net.name}, key=lambda name: -plain[name]):
             check_batch_rule(self.plan, name, plain[name])
-        for text in self.exposures:
-            net.notify(Notice(text))
+        self.session.warn(self.exposures)
 
     def _start_at_class_frequencies(self, last: nn.Module) -> None:
         """A rare class's log-odds lie further from zero than a short run can move a bias."""
@@ -195,7 +195,8 @@ class Run:
 
 def prepare_run(session: Session, guard: Guard) -> Run:
     """Aligns, and prepares this party's rows."""
-    net, order, rows = session.net, session.order, common_rows(session)
+    net, order, terms = session.net, session.order, cast(NetworkTerms, session.order.terms)
+    rows = common_rows(session, rarity(terms, net.roster, order.party, order.modules))
     x, x_validation = (
         features(rows.preprocessor, session.table, rows.alignment, indices, order.folder)
         for indices in (rows.train, rows.validation)
@@ -213,7 +214,7 @@ def prepare_run(session: Session, guard: Guard) -> Run:
     elif not 0 < (goal := net.active.recv(GOAL)).outputs <= MAX_OUTPUTS:
         raise net.active.broke_protocol("its number of classes is out of range")
     feed = Feed(x, x_validation, rows.target, y, rows.y_validation)
-    terms, head = cast(NetworkTerms, order.terms), order.modules.get("head")
+    head = order.modules.get("head")
     return Run(session, terms, rows, feed, goal, guard, seed, checkpoint, order.party.bottom, head)
 
 

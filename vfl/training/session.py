@@ -4,7 +4,7 @@ import fcntl
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -121,10 +121,15 @@ class Session:
             )
             _checkpoints(self.order.folder).save(checkpoint)
 
+    def warn(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.net.notify(Notice(text))
+
     def _own_terms(self) -> dict[str, Any]:
         """With what the stored preprocessing would otherwise overrule without a word."""
         party = self.order.party
-        own = {"defenses": party.defenses, "columns": [*self._columns.items()]}
+        own: dict[str, Any] = {"defenses": party.defenses, "columns": [*self._columns.items()]}
+        own["rare_threshold"] = party.spec.rare_threshold
         return {**to_json(self.order.terms), **to_json(own)}
 
     def _check_unchanged(self, stored: dict[str, Any], terms: dict[str, Any], data_hash: str) -> None:

@@ -5,6 +5,7 @@ Reveals:  to the active party each column's number of bins and whether it holds 
           the number of outputs; then what each tree does.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -153,6 +154,16 @@ def boost(booster: ActiveBooster | PassiveBooster, referee: Referee, show: Calla
         show(len(referee.history))
         referee.judge(booster.add_tree(len(referee.history)))
         referee.save(booster.state)
+
+
+def few_trees(terms: BoostTerms) -> list[str]:
+    """A warning where the trees together go less than one Newton step."""
+    if terms.rounds * terms.learning_rate >= 1:
+        return []
+    return [
+        f"With epochs = {terms.rounds} and learning_rate = {terms.learning_rate:g}, the trees stop far "
+        f"short of what they could learn. Raise epochs to {math.ceil(3 / terms.learning_rate)} or more."
+    ]
 
 
 def check_sample(terms: BoostTerms, training_rows: int) -> None:

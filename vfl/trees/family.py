@@ -15,9 +15,19 @@ from vfl.training.family import Fitted
 from vfl.training.referee import Referee
 from vfl.training.rows import Rows, check_roles, common_rows
 from vfl.training.session import Session
+from vfl.training.undertraining import poor_result
 from vfl.trees import disclosure, prediction
 from vfl.trees.bins import Bins, Tensors
-from vfl.trees.boosting import ActiveBooster, Data, PassiveBooster, boost, check_own_trees, check_sample
+from vfl.trees.boosting import (
+    ActiveBooster,
+    Data,
+    PassiveBooster,
+    boost,
+    check_own_trees,
+    check_sample,
+    few_trees,
+)
+from vfl.trees.columns import rarity, tree_columns, tree_values
 from vfl.trees.importance import by_party
 from vfl.trees.objective import Objective
 from vfl.trees.terms import BoostTerms
@@ -49,7 +59,7 @@ def check(terms: BoostTerms, roster: Roster, party: Holder, modules: Mapping[str
 
 def train(session: Session) -> Fitted:
     net, terms = session.net, cast(BoostTerms, session.order.terms)
-    rows = common_rows(session)
+    rows = common_rows(session, rarity(session.order.party))
     check_sample(terms, len(rows.train))
     bins, data, checkpoint = _prepare(session, terms, rows)
     referee = Referee(terms, terms.rounds, session, checkpoint)
@@ -61,6 +71,7 @@ def train(session: Session) -> Fitted:
     details: dict[str, Any] = {}
     baseline: dict[str, float] = {}
     if net.is_active:
+        session.warn(few_trees(terms))
         objectives = _objectives(terms, rows)
         with (
             session.stage("train"),
@@ -76,6 +87,7 @@ def train(session: Session) -> Fitted:
         if terms.baseline:
             baseline, alone = _train_alone(session, terms, data, objectives)
             tensors |= {prediction.ALONE + name: array for name, array in alone.items()}
+        session.warn(poor_result(objectives[1].target, objectives[1].y, _metrics(referee), baseline))
     else:
         with session.stage("train"):
             passive = PassiveBooster(terms, data, net.active, session.workers, state)
@@ -96,11 +108,11 @@ def train(session: Session) -> Fitted:
 
 
 def _prepare(session: Session, terms: BoostTerms, rows: Rows) -> tuple[Bins, Data, Checkpoint | None]:
-    count, kinds = len(rows.train), rows.preprocessor.raw_columns
+    count, kinds = len(rows.train), tree_columns(rows.preprocessor)
     if session.net.is_active:
         check_own_trees(terms, session.net.name, len(kinds))
     positions = rows.alignment.positions[np.concatenate([rows.train, rows.validation])]
-    x = rows.preprocessor.raw(session.table, positions)
+    x = tree_values(rows.preprocessor, session.table, positions)
     labels = [y for y in (rows.y_train, rows.y_validation) if y is not None]
     _, checkpoint = session.begin(x.T, *labels)
     del session.table  # its bins are all that is needed now

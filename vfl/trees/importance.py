@@ -8,6 +8,7 @@ import numpy as np
 from parties.net import Roster
 from vfl.store.folder import Part
 from vfl.trees.bins import Floats
+from vfl.trees.columns import tree_columns
 from vfl.trees.forest import Forest
 from vfl.trees.prediction import Stored
 
@@ -26,11 +27,20 @@ def by_column(parts: Mapping[str, Part], roster: Roster) -> list[dict[str, Any]]
     forest = models[roster.active].forest if roster.active in models else None
     rows = []
     for name, model in models.items():
-        names = [column.name for column in model.preprocessor.raw_columns]
-        splits, gains = np.bincount(model.rules.column, minlength=len(names)), np.full(len(names), np.nan)
+        places = {column.name: place for place, column in enumerate(model.preprocessor.raw_columns)}
+        names, source = (
+            list(places),
+            np.array([places[c.name] for c in tree_columns(model.preprocessor)], int),
+        )
+        splits, gains = (
+            np.bincount(source[model.rules.column], minlength=len(names)),
+            np.full(len(names), np.nan),
+        )
         if forest is not None:
             nodes = forest.owner == roster.holders.index(name)
-            gains = np.bincount(forest.column[nodes], _shares(forest)[nodes], len(names)).astype(np.float64)
+            gains = np.bincount(source[forest.column[nodes]], _shares(forest)[nodes], len(names)).astype(
+                np.float64
+            )
         rows += [
             {"party": name, "column": column, "splits": int(count), "gain": float(gain)}
             for column, count, gain in zip(names, splits, gains, strict=True)

@@ -22,6 +22,7 @@ from parties.workers import Workers
 from vfl.store.folder import Part
 from vfl.training.family import Scores
 from vfl.trees.bins import Binned, Bins, Flags, Ints, Tensors
+from vfl.trees.columns import tree_values
 from vfl.trees.forest import Forest, Rules
 from vfl.trees.objective import scores
 from vfl.trees.terms import BoostTerms
@@ -61,7 +62,7 @@ class Stored:
         )
 
     def binned(self, table: Table, rows: Ints) -> Binned:
-        return self.bins.apply(self.preprocessor.raw(table, rows))
+        return self.bins.apply(tree_values(self.preprocessor, table, rows))
 
     def scores(self, x: Binned, batch: int, others: Callable[[int], list[Flags]]) -> Scores:
         """At the active party. `others` gives the passive parties' answers for the next so many rows."""

@@ -17,6 +17,7 @@ from parties.data import Block, LeftOut, Preprocessor, Table
 from parties.data.columns import Column
 from parties.data.encoders import fit_block
 from parties.data.names import header_key, quoted
+from parties.data.rarity import RARE, Rarity
 from parties.data.vectors import Rows
 from parties.errors import InputError, TermsError
 from parties.net import ACTIVE, PASSIVE, Json, Message
@@ -33,6 +34,7 @@ class Layout:
     kinds: dict[str, Kind]
     row_shape: tuple[int, ...] | None  # where the features came as an array
     scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None  # where that array is kept whole
+    rare_threshold: Annotated[float, Field(ge=0, le=0.5)] = RARE
 
 
 LAYOUT = Message("layout", PASSIVE, ACTIVE, Json(Layout, limit=1 << 23))
@@ -45,7 +47,8 @@ def agree_columns(pool: Pool, table: Table, rows: Rows, total: int) -> tuple[Pre
     """The preprocessor, fitted on all `total` training rows, and the table under the agreed names."""
     net, own = pool.net, {column.name: column for column in table.columns if column.kind != "dropped"}
     scale = None if table.array is None else fit_block(table.array, rows).scale
-    layout = Layout({name: cast(Kind, own[name].kind) for name in own}, table.origin.row_shape, scale)
+    kinds, share = {name: cast(Kind, own[name].kind) for name in own}, table.spec.rare_threshold
+    layout = Layout(kinds, table.origin.row_shape, scale, RARE if share is None else float(share))
     received = gather(net, LAYOUT, LAYOUTS, layout, list)
     if len(received) != len(net.roster.holders) or received[net.roster.holders.index(net.name)] != layout:
         raise net.active.broke_protocol("its layouts are not those of this run")
@@ -61,19 +64,24 @@ def agree_columns(pool: Pool, table: Table, rows: Rows, total: int) -> tuple[Pre
         kinds = {silo: layouts[silo].kinds[name] for silo, name in names.items()}
         name, column = next(iter(names.values())), own.get(names.get(net.name, ""))
         columns.append(_as_agreed(column, name, _kind(name, kinds, list(layouts)), kinds, len(table)))
-    preprocessor = _fit(pool, table, columns, rows, total)
+    # Whatever is kept is named to all, so the most careful silo decides.
+    preprocessor = _fit(
+        pool, table, columns, rows, total, Rarity(max(one.rare_threshold for one in received))
+    )
     if not preprocessor.encoders:
         problem = "The silos have no usable column beside their IDs and labels. Give them features."
         raise InputError(" ".join([problem, *preprocessor.notes]))
     return preprocessor, dataclasses.replace(table, columns=columns)
 
 
-def _fit(pool: Pool, table: Table, columns: list[Column], rows: Rows, total: int) -> Preprocessor:
+def _fit(
+    pool: Pool, table: Table, columns: list[Column], rows: Rows, total: int, rarity: Rarity
+) -> Preprocessor:
     categories = [column for column in columns if column.kind == "category"]
     numbers = [column for column in columns if column.reason is None and column.kind != "category"]
     fitted = {
-        **agree_categories(pool, categories, rows, total),
-        **agree_numbers(pool, numbers, rows, total, keep_shape=table.origin.keeps_shape),
+        **agree_categories(pool, categories, rows, total, rarity),
+        **agree_numbers(pool, numbers, rows, total, rarity, keep_shape=table.origin.keeps_shape),
     }
     steps = []
     for column in columns:

@@ -1,7 +1,7 @@
 """Who learns what when silos train together."""
 
 from parties.data.columns import FEW
-from parties.data.encoders import RARE
+from parties.data.rarity import RARE
 from parties.net import Roster
 from vfl.horizontal.terms import FedTerms
 from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, Topic, active_learns, limits
@@ -18,6 +18,8 @@ def disclose(terms: FedTerms, roster: Roster, epsilon: float | None = None) -> D
         _of_updates(terms),
     )
     facts += limits(
+        f"That share of {RARE:.1%} is each silo's default rare_threshold. All learn each one's, and the "
+        "highest holds.",
         "No row and no ID is sent, so someone who is in two silos counts twice, unnoticed.",
         "A model remembers its training rows. Every silo gets each round's model, and can test whether a "
         "given row was trained on, or read the others' joint update from the change.",

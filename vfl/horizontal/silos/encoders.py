@@ -11,9 +11,10 @@ from itertools import chain
 
 import numpy as np
 
-from parties.data import BOUND, Category, Number
+from parties.data import BOUND, Category, Number, Rarity
 from parties.data.columns import Column, category_key
-from parties.data.encoders import RARE, fewest, fit_number
+from parties.data.encoders import fit_number
+from parties.data.rarity import TOO_MANY
 from parties.data.vectors import Floats, Rows
 from parties.net import ACTIVE, PASSIVE, Json, Message
 from vfl.horizontal.silos.pool import Pool, gather
@@ -28,14 +29,17 @@ _FARTHEST = 1e90  # in spreads from the centre, so that cubes do
 _MAX_SKEW = 2.0
 
 
-def agree_categories(pool: Pool, columns: list[Column], rows: Rows, total: int) -> dict[str, Category | str]:
+def agree_categories(
+    pool: Pool, columns: list[Column], rows: Rows, total: int, rarity: Rarity
+) -> dict[str, Category | str]:
     """An encoder for each column, or why there is none.
 
     A category that is common in all rows is common at some silo, so no silo need name its rare ones.
     """
     own = {c.name: np.bincount(c.values[rows] + 1, minlength=len(c.levels) + 1) for c in columns}
     common = {
-        c.name: [c.levels[i] for i in np.flatnonzero(own[c.name][1:] >= fewest(len(rows)))] for c in columns
+        c.name: [c.levels[i] for i in np.flatnonzero(own[c.name][1:] >= rarity.fewest(len(rows)))]
+        for c in columns
     }
     names = gather(pool.net, OWN_CATEGORIES, CATEGORIES, common, _union)
     if names.keys() != own.keys():
@@ -48,7 +52,8 @@ def agree_categories(pool: Pool, columns: list[Column], rows: Rows, total: int) 
         ]
     totals = iter(pool.count(counts).tolist())
     return {
-        name: _category(name, {level: next(totals) for level in [*names[name], None]}, total) for name in own
+        name: _category(name, {level: next(totals) for level in [*names[name], None]}, total, rarity)
+        for name in own
     }
 
 
@@ -61,21 +66,17 @@ def _union(everyone: Sequence[Names]) -> Names:
     return {name: merged(level for one in everyone for level in one.get(name, [])) for name in columns}
 
 
-def _category(name: str, counts: dict[str | None, int], total: int) -> Category | str:
-    kept = {level: count for level, count in counts.items() if count >= fewest(total)}
+def _category(name: str, counts: dict[str | None, int], total: int, rarity: Rarity) -> Category | str:
+    kept = {level: count for level, count in counts.items() if count >= rarity.fewest(total)}
     rest = total - sum(kept.values())
-    sizes = [*kept.values(), *[rest] * (pooled := rest >= fewest(total))]
+    sizes = [*kept.values(), *[rest] * (pooled := rest >= rarity.fewest(total))]
     if len(sizes) < 2:
-        return (
-            "it is constant"
-            if total in kept.values()
-            else f"fewer than two of its values reach {RARE:.1%} of the rows"
-        )
-    return Category(name, tuple(kept), tuple(size / sum(sizes) for size in sizes), pooled)
+        return "it is constant" if total in kept.values() else TOO_MANY if pooled else rarity.too_rare(total)
+    return Category(name, tuple(kept), tuple(size / sum(sizes) for size in sizes), pooled, rare=rest / total)
 
 
 def agree_numbers(
-    pool: Pool, columns: list[Column], rows: Rows, total: int, *, keep_shape: bool
+    pool: Pool, columns: list[Column], rows: Rows, total: int, rarity: Rarity, *, keep_shape: bool
 ) -> dict[str, Number | str]:
     """An encoder for each column, or why there is none. With `keep_shape`, always one, of one feature.
 
@@ -105,16 +106,16 @@ def agree_numbers(
 
     fitted: dict[str, Number | str] = {}
     for i, column in enumerate(columns):
-        flag = bool(not keep_shape and min(missing[i], total - missing[i]) >= fewest(total))
+        flag = bool(not keep_shape and min(missing[i], total - missing[i]) >= rarity.fewest(total))
         heavy = bool(column.kind != "boolean" and (abs(skew[i]) > _MAX_SKEW or outlying[i]))
         mean, scale = (compressed if heavy else plain)[i].tolist()
-        if scale and differing[i] >= RARE * total:
+        if scale and differing[i] >= rarity.least(total):
             number = Number(column.name, column.kind, float(centre[i]), float(spread[i]), heavy, mean, scale)
             fitted[column.name] = _with_range(dataclasses.replace(number, flag_missing=flag))
         elif flag or keep_shape:
             fitted[column.name] = _constant(column, float(centre[i]), flag)
         elif differing[i]:
-            fitted[column.name] = f"under {RARE:.1%} of its rows differ from the rest"
+            fitted[column.name] = rarity.too_rare(total)
         else:
             fitted[column.name] = "it is constant" if present[i] else "it is empty"
     return fitted
@@ -149,6 +150,8 @@ def _with_range(number: Number) -> Number:
 
 
 def _constant(column: Column, value: float, flag: bool) -> Number:
-    number = fit_number(Column(column.name, column.kind, np.array([value])), np.array([0]), keep_shape=True)
+    number = fit_number(
+        Column(column.name, column.kind, np.array([value])), np.array([0]), Rarity(), keep_shape=True
+    )
     assert isinstance(number, Number)
     return dataclasses.replace(number, flag_missing=flag)

@@ -14,7 +14,7 @@ from parties.party import Holder
 from parties.workers import Workers
 from vfl.horizontal.silos.disclosure import disclose, has_baseline
 from vfl.horizontal.silos.pool import Pool
-from vfl.horizontal.silos.rows import prepare
+from vfl.horizontal.silos.rows import Prepared, prepare
 from vfl.horizontal.silos.silo import Silo
 from vfl.horizontal.terms import FedTerms
 from vfl.horizontal.weights import check_module, initial_module, scores_of
@@ -28,6 +28,7 @@ from vfl.store.folder import Part
 from vfl.training.family import Fitted, Scores
 from vfl.training.loop import PREDICTION_ROWS
 from vfl.training.session import Session
+from vfl.training.undertraining import few_steps, poor_result
 
 __all__ = ["check", "disclose", "fallback", "scorer", "stored_module", "train"]
 
@@ -64,6 +65,8 @@ def train(session: Session) -> Fitted:
         data = prepare(session, pool, terms)
         silo = Silo(session, pool, terms, data)
         del session.table  # its prepared features are all that is needed now
+    if net.is_active:
+        session.warn(few_steps(silo.rounds * silo.steps, silo.rounds))
     with session.stage("train"):
         referee = silo.train()
     rounds, baseline = len(referee.history), {}
@@ -74,6 +77,9 @@ def train(session: Session) -> Fitted:
             baseline, details["baseline_of"] = silo.alone(referee.best_epoch), "each silo"
     if terms.privacy:
         details |= {"epsilon": terms.privacy.epsilon(rounds + silo.repeated), "delta": terms.privacy.delta}
+    metrics = _metrics(referee.history[referee.best_epoch - 1])
+    if net.is_active:
+        session.warn(poor_result(data.target, _like_pooled(data), metrics, baseline))
     return Fitted(
         data.preprocessor,
         data.target,
@@ -82,10 +88,16 @@ def train(session: Session) -> Fitted:
         disclose(terms, net.roster, details.get("epsilon")),
         data.counts,
         referee.history,
-        _metrics(referee.history[referee.best_epoch - 1]),
+        metrics,
         _metrics(baseline),
         details,
     )
+
+
+def _like_pooled(data: Prepared) -> NDArray[Any]:
+    """Stands for the pooled validation labels, which no silo has: even classes, or standardised values."""
+    values = np.arange(len(data.target.classes)) if data.target.classes else np.array([-1.0, 1.0])
+    return np.resize(values, data.counts["validation"])
 
 
 def _metrics(figures: Mapping[str, float]) -> dict[str, float]:

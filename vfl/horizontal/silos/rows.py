@@ -17,7 +17,6 @@ from vfl.horizontal.silos.labels import agree_target
 from vfl.horizontal.silos.pool import Pool
 from vfl.horizontal.terms import FedTerms
 from vfl.nn.objective import Objective
-from vfl.plan.events import Notice
 from vfl.plan.outline import Task
 from vfl.training.rows import features
 from vfl.training.session import Session
@@ -46,8 +45,7 @@ def prepare(session: Session, pool: Pool, terms: FedTerms) -> Prepared:
             "early_stopping watches the validation rows, and there are none. Raise validation_fraction."
         )
     preprocessor, table = agree_columns(pool, session.table, train, counts["train"])
-    for note in preprocessor.notes:
-        session.net.notify(Notice(note))
+    session.warn(preprocessor.notes)
     target = agree_target(pool, table, usable, terms.task)
     as_they_are = psi.Alignment(np.arange(len(table)), "none", {})
     x, x_validation = (

@@ -54,8 +54,8 @@ class Silo:
         )
         order, silos = session.order, len(self.net.roster.holders)
         self._size = terms.cohort_size(silos)
-        steps = terms.local_epochs * batches_of(terms, math.ceil(data.counts["train"] / silos))
-        self.rounds = terms.epochs or int(np.clip(math.ceil(STEPS / steps), *ROUNDS))
+        self.steps = terms.local_epochs * batches_of(terms, math.ceil(data.counts["train"] / silos))
+        self.rounds = terms.epochs or int(np.clip(math.ceil(STEPS / self.steps), *ROUNDS))
         factory = order.party.optimizer or order.modules.get("client_optimizer")
         self._client, self._server = Client(self._module(), data.objective, terms, factory), None
         if self.net.is_active:

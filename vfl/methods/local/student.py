@@ -7,7 +7,7 @@ from vfl.methods.local.fitting import batches, fit, steps_for
 from vfl.methods.local.graph import neighbours, pseudo_labels
 from vfl.methods.local.rows import as_targets, soft_loss, spare_rows
 from vfl.methods.options import Student
-from vfl.nn.layers import perceptron
+from vfl.nn.layers import Select, perceptron
 from vfl.nn.model import Model
 from vfl.plan.batches import Defaults
 from vfl.training.run import Run
@@ -29,8 +29,11 @@ def teach(run: Run, options: Student, x: Tensor, targets: Tensor) -> nn.Sequenti
         rows, aims = map(torch.cat, zip(*picks, strict=True))
         return soft_loss(task, model.embed(rows), aims)
 
-    layers = perceptron((x[0].numel(), *options.hidden, run.goal.outputs), stream)
-    student = nn.Sequential(nn.Flatten(), nn.Dropout(options.dropout), *layers)
+    # Columns that selection dropped are not read at prediction.
+    selection = [layer for layer in run.encoder if isinstance(layer, Select)]
+    width = len(selection[-1].columns) if selection else x[0].numel()
+    layers = perceptron((width, *options.hidden, run.goal.outputs), stream)
+    student = nn.Sequential(nn.Flatten(), *selection, nn.Dropout(options.dropout), *layers)
     steps, decay = steps_for(len(x), options.epochs), Defaults().prior / len(x)
     fit(run, "Teaching a model of its own columns", student, loss, steps, decay)
     return student
