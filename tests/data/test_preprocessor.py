@@ -196,10 +196,12 @@ def test_arrays_that_do_not_fit(data, beside, message):
 def test_the_stored_format_still_loads():
     stored = json.loads(FIXTURE.read_text())
     fitted = Preprocessor.from_json(stored["preprocessor"])
-    assert fitted.to_json() == stored["preprocessor"]
+    steps = zip(stored["preprocessor"]["steps"], fitted.to_json()["steps"], strict=True)
+    assert all(before.items() <= now.items() for before, now in steps)
+    assert Preprocessor.from_json(fitted.to_json()) == fitted
     np.testing.assert_allclose(applied(fitted, pd.DataFrame(stored["rows"])), stored["features"], atol=1e-6)
     assert Target.from_json(stored["target"]).classes == ("no", "yes")
-    with pytest.raises(InputError, match="format 2"):
-        Preprocessor.from_json(stored["preprocessor"] | {"version": 2})
+    with pytest.raises(InputError, match="format 3"):
+        Preprocessor.from_json(stored["preprocessor"] | {"version": 3})
     with pytest.raises(InputError, match="damaged"):
         Preprocessor.from_json(stored["preprocessor"] | {"steps": [{"step": "Number"}]})
