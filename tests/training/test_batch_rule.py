@@ -42,7 +42,7 @@ def test_refusals_still_count_what_the_first_release_counted():
 @pytest.mark.parametrize(
     ("shapes", "least", "words"),
     [
-        (SPLIT, 608, "guess the labels"),
+        (SPLIT, 1216, "guess the labels"),
         (LABEL_ONLY, 304, "every label"),
         (NARROW_LABEL_ONLY, 256, "every label"),
     ],
@@ -54,9 +54,9 @@ def test_the_line_between_a_warning_and_none(shapes, least, words):
 
 
 def test_the_embedding_size_that_a_warning_names_ends_it():
-    assert "Set embedding_size to 5 or less" in exposed(SPLIT, 400)["b"]
+    assert "Set embedding_size to 5 or less" in exposed(SPLIT, 800)["b"]
     narrower = Shapes("binary", 1, {"a": stack(5), "b": stack(18, 5)}, stack(10, 64, 32, 1))
-    assert exposed(narrower, 400) == {}
+    assert exposed(narrower, 800) == {}
 
 
 def test_a_rare_class_is_warned_of_until_batches_hold_enough_of_it():

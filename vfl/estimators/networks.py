@@ -39,9 +39,10 @@ class AggVFL(_Network):
 
     Args:
         level: "P0" to "P4", or a level object with options, such as `P2(key_bits=3072)`.
-        epochs: by default 10, or as many as give 200 steps.
+        epochs: by default 10, or as many as give 100 to 300 steps.
         batch_size: by default 256, or what the level's batch rule asks for.
-        learning_rate: of the default optimiser; by default 0.01 for Adam, or 0.05 for a linear model.
+        learning_rate: of the default optimiser, Adam. By default 0.01, or 0.05 for a linear model, and more
+            in a short run.
         learning_rate_decay: let that rate fall to zero along a half cosine.
         weight_decay: adds weight_decay/2 · ‖W‖² to the loss. By default it shrinks as the rows grow.
         l1: adds l1 · ‖W‖₁ to the loss.

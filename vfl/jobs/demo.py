@@ -18,6 +18,7 @@ JOB = """\
 model = "split"
 level = "P2"
 epochs = 60
+embedding_size = 3
 
 [parties.clinic]
 data = "clinic.csv"

@@ -14,7 +14,9 @@ from vfl.plan.disclosure import Fact, limits
 from vfl.plan.outline import Outline, Shapes
 from vfl.plan.terms import NetworkTerms
 
+# Rows for each equation: by default; the fewest that get no warning; and the fewest that are not refused.
 ROWS_PER_UNIT = 16
+QUIET_ROWS_PER_UNIT = 8
 LEAST_ROWS_PER_UNIT = 4
 
 # With no features at the active party and a linear head, the first step's sums are a knapsack in the labels.
@@ -73,7 +75,7 @@ def least_rows(roster: Roster, shapes: Shapes, width: int) -> int:
     """The fewest rows in a batch that get no warning."""
     if width and _is_knapsack(roster, shapes):
         return max(ROWS_PER_UNIT * width, KNAPSACK_ROWS)
-    return LEAST_ROWS_PER_UNIT * width
+    return QUIET_ROWS_PER_UNIT * width
 
 
 def check_batch_rule(plan: Plan, party: str, width: int) -> None:
@@ -128,7 +130,7 @@ def _too_few_rows(name: str, width: int, roster: Roster, shapes: Shapes, plan: P
     if plan.rows >= needed:
         remedy = f"Leave batch_size out, or set it to {needed} or more"
     elif name != roster.active and not _is_linear(shapes.head) and shapes.bottoms[name].is_linear:
-        size = plan.rows // (LEAST_ROWS_PER_UNIT * (shapes.bottoms[name].inputs + 1))
+        size = plan.rows // (QUIET_ROWS_PER_UNIT * (shapes.bottoms[name].inputs + 1))
         remedy = f"Set embedding_size to {size} or less and leave batch_size out" if size else ""
     else:
         remedy = ""
@@ -161,7 +163,7 @@ def disclose_rule(roster: Roster) -> list[Fact]:
     pooling = "Passive parties that pool their gradients add up their equations; batches are sized for one."
     return limits(
         f"To keep the equations few, batches keep their rows for the whole run, and by default hold "
-        f"{ROWS_PER_UNIT} rows for each equation, or all rows. Fewer than {LEAST_ROWS_PER_UNIT} get a "
+        f"{ROWS_PER_UNIT} rows for each equation, or all rows. Fewer than {QUIET_ROWS_PER_UNIT} get a "
         "warning, and the smallest are refused, unless the party at risk sets allow_small_batches. The rule "
         "narrows the leak, and does not close it.",
         "The rule counts one epoch. A head or a bottom with hidden layers gives new equations in every "

@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 from parties.data import Rarity
 from parties.net import Roster
 from parties.party import Holder
-from vfl.plan.batch_rule import LEAST_ROWS_PER_UNIT
+from vfl.plan.batch_rule import QUIET_ROWS_PER_UNIT
 from vfl.plan.terms import NetworkTerms
 
 _ENOUGH = 5  # rows
@@ -32,7 +32,7 @@ def rarity(terms: NetworkTerms, roster: Roster, party: Holder, modules: Mapping[
         return Rarity(enough=_ENOUGH, coded=split, bounded=True)
     if active or party.bottom is not None or terms.methods:  # its equations or rows are not known this early
         return Rarity()
-    rows = 2 * LEAST_ROWS_PER_UNIT * (terms.embedding_size if split else 1)
+    rows = QUIET_ROWS_PER_UNIT * (terms.embedding_size if split else 1)
     batch = terms.batch_size if terms.level.gradient_receivers else None
     return Rarity(coded=split, bounded=True, rows_per_feature=rows, batch_size=batch)
 
