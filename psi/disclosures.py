@@ -1,5 +1,7 @@
 """What alignment shows to whom, in plain words."""
 
+from psi.fuzzy.compare import KEYS_STEP, LONGEST_WORD
+from psi.fuzzy.scores import SHORTLIST
 from psi.terms import ECDH_UP_TO, Terms
 
 
@@ -45,12 +47,17 @@ def _before_refusal(parties: int, method: str) -> str:
 
 
 def _fuzzy(terms: Terms) -> list[str]:
+    by_field = terms.compare == "fields"
     sentences = [
         "Both parties learn how many rows each has, and which of their own rows are linked. No ID, field or "
         "sketch is sent in the clear. A link says that two rows are alike, and can be wrong.",
         f"For each of its rows, the active party learns which of {terms.bands} MinHash bands agree with "
-        "which of the passive party's rows, known by random handles. That includes near misses, so it "
-        "learns fragments of the match columns of people who are not linked.",
+        "which of the passive party's rows, known by random handles. That includes near misses, down to a "
+        "single band, so it learns fragments of the match columns of people who are not linked. It can "
+        "count the rows that share a fragment, and may piece a name or a date together from several.",
+        *(_by_field(terms) if by_field else []),
+        "An active party that puts a guessed person in its own file learns whether the passive party has "
+        "someone alike, and in what they agree.",
         "The passive party gets its linked rows in the order of a public hash of the active party's IDs. The "
         "active party gets rows that share a band in the order of that hash of the passive party's IDs.",
     ]
@@ -62,6 +69,26 @@ def _fuzzy(terms: Terms) -> list[str]:
     if terms.min_overlap > 1:
         sentences.append(
             f"With fewer than {terms.min_overlap:,} links the run stops, and both learn their number. The "
-            "active party has by then seen the agreeing bands; the passive party has seen no link."
+            f"active party has by then seen the agreeing bands{' and words' * by_field}; the passive party "
+            "has seen no link."
         )
     return sentences
+
+
+def _by_field(terms: Terms) -> list[str]:
+    return [
+        f"Each row of the active party is compared word by word with up to {max(terms.top_k, SHORTLIST)} "
+        f"rows that agree with it on {terms.min_bands} bands or more. Of each such row, linked or not, the "
+        "active party learns how many words each match column has, which of its own row's words and dates "
+        "are in it, spaced alike or not, and at which column and place. So it learns, say, that someone else "
+        "of that surname lives at that address. Raising min_bands shows it fewer such rows.",
+        "It also learns which of its words are nearly there, where, and how: but for one character on "
+        f"either side (of the first {LONGEST_WORD}), as an initial, as six digits with day and month "
+        "exchanged, or by the first or last 8 of 16 or more letters. That leaves few guesses at the other "
+        "word. It gets no hash that it could test other words against.",
+        "The active party learns how many match columns the passive party has, and whether each looks like "
+        "a name, a surname, a date, a year, an address or number, or other text. Each party learns two "
+        f"averages of the other's, rounded up to a multiple of {KEYS_STEP}: the words a row that it offers "
+        "or asks about, and their near spellings a row. These hint at the length of the texts, and at the "
+        "number of near misses.",
+    ]

@@ -1,6 +1,7 @@
 """One party's program: its IDs in, the positions of the common rows out."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from parties.workers import Workers
 from psi import ecdh, many, oprf, pair
 from psi.buckets import Buckets
 from psi.fuzzy import link, minhash
+from psi.fuzzy.fields import ROW_WORDS, Fields
 from psi.keys import HashedIds, Ids, order
 from psi.session import Session, open_session
 from psi.terms import Alignment, Index, Terms
@@ -71,18 +73,31 @@ def _hashed(net: Network, ids: Ids, terms: Terms) -> HashedIds:
 
 def _nothing(session: Session, method: str) -> Alignment:
     k = session.terms.top_k
-    if k == 1 or session.net.is_active:
+    if method == "fuzzy" and session.net.is_active:
+        return Alignment(np.empty(0, np.int64), method, session.sizes, strengths=np.empty(0))
+    if k == 1:
         return Alignment(np.empty(0, np.int64), method, session.sizes)
     return Alignment(
         np.empty(0, np.int64), method, session.sizes, np.empty((0, k), np.int64), np.empty((0, k))
     )
 
 
-def _fuzzy(session: Session, rows: Index, fields: pa.Table) -> Alignment:
-    bands = minhash.bands(fields, rows, session.terms, session.workers)
-    found = (link.active if session.net.is_active else link.passive)(session, bands)
+def _fuzzy(session: Session, rows: Index, table: pa.Table) -> Alignment:
+    terms, workers, fields = session.terms, session.workers, None
+    bands = np.empty((terms.bands, len(rows)), np.uint64)
+    if terms.compare == "rows":
+        minhash.fill(bands, partial(minhash.row_texts, table, rows), terms.band_size, workers)
+    else:
+        fields = Fields.of(table, rows)
+        minhash.fill(bands[::2], fields.texts, terms.band_size, workers)
+        # The other half finds people who have moved, or whose address only one party lists.
+        minhash.fill(bands[1::2], partial(fields.texts, contact=False), terms.band_size, workers, "person")
+    found = (link.active if session.net.is_active else link.passive)(session, bands, fields)
     candidates = None if found.candidates is None else rows[found.candidates]
-    return replace(found, positions=rows[found.positions], candidates=candidates)
+    notes = found.notes
+    if fields is not None and table.num_columns > ROW_WORDS:
+        notes += (f"Only the first {ROW_WORDS} match_columns are compared. List fewer.",)
+    return replace(found, positions=rows[found.positions], candidates=candidates, notes=notes)
 
 
 def _check_sizes(session: Session) -> None:

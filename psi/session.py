@@ -16,7 +16,7 @@ from parties.crypto.randomness import derive
 from parties.errors import PeerError, TermsError
 from parties.net import ACTIVE, PASSIVE, Array, Channel, Message, Network
 from parties.workers import Workers
-from psi.terms import METHODS, OverlapError, Terms
+from psi.terms import COMPARISONS, METHODS, OverlapError, Terms
 
 EITHER = ACTIVE | PASSIVE
 
@@ -87,7 +87,7 @@ class Session:
         if self.terms.method == "fuzzy":
             self.refuse(
                 "The parties have no rows in common: none are alike enough. Check that both list the same "
-                "kinds of match_columns, or lower min_bands."
+                "kinds of match_columns, or lower min_strength or min_bands."
             )
         self.refuse(
             "The parties have no IDs in common. Check that their ID columns hold the same kind of ID, "
@@ -96,7 +96,12 @@ class Session:
 
 
 def open_session(net: Network, terms: Terms, workers: Workers, size: int, count_only: bool) -> Session:
-    _compare_terms(net, {**asdict(terms), "method": METHODS.index(terms.method), "count-only": count_only})
+    numbered = {
+        "method": METHODS.index(terms.method),
+        "compare": COMPARISONS.index(terms.compare),
+        "min_strength": round(terms.threshold * 1e9),
+    }
+    _compare_terms(net, {**asdict(terms), **numbered, "count-only": count_only})
     limit = terms.max_size
     if net.is_active:
         sizes = [size] + [_sizes(peer, peer.recv(SIZE, 1), limit)[0] for peer in net.passives]

@@ -28,6 +28,7 @@ class ScannedTable:
     fields: pa.Table | None
     notes: list[str]
     hint: str  # the look of the IDs, for when none match
+    id_columns: list[int]
 
 
 @contextmanager
@@ -54,9 +55,9 @@ def open_table(
             raise InputError(f"{scan.source}: every ID is blank. Check id_column.")
         ids = _without_repeats(ids, spec.duplicates, scan, spool, id_columns)
         notes = data.id_notes(scan.source, spec.duplicates, spool.rows - filled, filled - len(ids.digests))
-        fields = _fields(spool, matched, spec) if matched else None
+        fields = _fields(spool, matched, spec).rename_columns(list(match_columns)) if matched else None
         hint = data.id_hint(scan.source, spool[0].select(id_columns).columns, rules)
-        yield ScannedTable(ids, spool, fields, scan.notes + notes, hint)
+        yield ScannedTable(ids, spool, fields, scan.notes + notes, hint, id_columns)
 
 
 def _fields(spool: Spool, columns: list[int], spec: data.TableSpec) -> pa.Table:

@@ -1,7 +1,8 @@
 """What the parties agree on before they align, and what they get."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from parties.errors import InputError, suggest
 
 METHODS = ("auto", "ecdh", "ot", "fuzzy")
+COMPARISONS = ("fields", "rows")
 MAX_IDS = 100_000_000
 MAX_FUZZY_ROWS = 250_000
 ECDH_UP_TO = 400  # IDs in all; beyond this the fixed cost of oblivious transfer has paid for itself
@@ -30,6 +32,8 @@ class Terms:
     bands: int = 128  # fuzzy: MinHash bands a row
     band_size: int = 3  # fuzzy: MinHashes a band
     min_bands: int = 8  # fuzzy: agreeing bands that make two rows candidates
+    compare: str = "fields"  # fuzzy: or "rows", which goes by the agreeing bands alone
+    min_strength: float | None = None  # fuzzy: the least strength of a link; 0.5, or 0 for "rows"
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -41,7 +45,12 @@ class Terms:
         self._check("bands", 1, 1024)
         self._check("band_size", 1, 16)
         self._check("min_bands", 1, self.bands)
-        for name in ("top_k", "bands", "band_size", "min_bands"):
+        if self.compare not in COMPARISONS:
+            raise InputError(f'compare is {self.compare!r}. Give "fields" or "rows".')
+        strength = self.min_strength
+        if strength is not None and not (isinstance(strength, int | float) and 0 <= strength <= 1):
+            raise InputError(f"min_strength is {strength!r}. Give a number from 0 to 1.")
+        for name in ("top_k", "bands", "band_size", "min_bands", "compare", "min_strength"):
             if self.method != "fuzzy" and getattr(self, name) != getattr(Terms, name):
                 raise InputError(
                     f'{name} applies to fuzzy matching only. Remove it, or set method = "fuzzy".'
@@ -51,6 +60,18 @@ class Terms:
         value = getattr(self, name)
         if type(value) is not int or not least <= value <= most:
             raise InputError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
+
+    @property
+    def threshold(self) -> float:
+        if self.min_strength is None:
+            return 0.5 if self.compare == "fields" else 0.0
+        return self.min_strength
+
+    def as_stored(self, stored: Mapping[str, Any]) -> "Terms":
+        """These terms, for going on with a stored run. One that has no `compare` compared whole rows."""
+        if self.method == stored["method"] == "fuzzy" and stored.get("compare", "rows") == "rows":
+            return replace(self, compare="rows")
+        return self
 
     @property
     def max_size(self) -> int:
@@ -86,3 +107,5 @@ class Alignment:
     sizes: dict[str, int]  # each party's number of IDs
     candidates: Index | None = None  # one-to-many linkage, at the passive party: (rows, top_k) positions
     weights: NDArray[np.float64] | None = None  # of the candidates: each row sums to 1, and padding has 0
+    strengths: NDArray[np.float64] | None = None  # fuzzy, at the active party: of each link, from 0 to 1
+    notes: tuple[str, ...] = ()  # warnings for this party's user

@@ -7,7 +7,8 @@ The passive party gives each row a random handle. For each group of bands:
    last four bytes. Random entries fill the list up to rows × bands, and it is sorted.
 3. The active party looks up H(F(b), 0), H(F(b), 1), ... and so opens the handles of the rows that share b.
 
-Then the active party counts agreeing bands for each pair, picks links, and sends their handles.
+Then the active party counts agreeing bands for each pair. Unless whole rows are compared, the best pairs go
+through `compare`, which reveals more. The active party picks links, and sends their handles.
 
 Assumes:  parties follow the protocol; the PRF's assumptions.
 Reveals:  row counts. To the active party, which of its bands agree with which handles, near misses included,
@@ -21,11 +22,16 @@ import numpy as np
 
 from parties.crypto.randomness import Stream
 from parties.crypto.symmetric import Blocks, Words, hash_rows
+from parties.data.vectors import Floats
 from parties.net import ACTIVE, PASSIVE, Array, Message
 from psi import oprf
 from psi.buckets import Buckets
+from psi.fuzzy import compare
+from psi.fuzzy.agreement import Agreement
+from psi.fuzzy.fields import Fields
 from psi.fuzzy.minhash import BLANK
 from psi.fuzzy.scores import MAX_SHARED, Pairs, agreements
+from psi.fuzzy.strength import Strengths
 from psi.keys import Lookup, order
 from psi.session import Session
 from psi.terms import Alignment, Index
@@ -40,9 +46,43 @@ _TAG = np.array([2**64 - 1, 2**32 - 1], np.uint64)
 _HANDLE_SHIFT = np.uint64(32)
 
 
-def active(session: Session, bands: Words) -> Alignment:
+def active(session: Session, bands: Words, fields: Fields | None) -> Alignment:
     """`bands` has shape (bands, rows). The result keeps the order of these rows."""
-    peer, terms, size = session.peers[0], session.terms, bands.shape[1]
+    peer, terms, pairs = session.peers[0], session.terms, _candidates(session, bands)
+    strengths, notes = pairs.counts / terms.bands, list[str]()
+    if fields is not None:
+        pairs, strengths, notes = _weigh(session, fields, pairs.shortlist(terms.top_k))
+    strong = np.flatnonzero(strengths >= terms.threshold)
+    pairs, strengths = pairs.take(strong), strengths[strong]
+    if terms.top_k == 1:
+        chosen = pairs.one_to_one()[:, None]
+    else:
+        chosen, real = pairs.top(terms.top_k)
+    session.announce(len(chosen))
+    peer.send(LINKS, pairs.handles[chosen])
+    if terms.top_k > 1:
+        peer.send(COUNTS, pairs.counts[chosen] * real)
+    best = chosen[:, 0]
+    return Alignment(pairs.rows[best], "fuzzy", session.sizes, strengths=strengths[best], notes=tuple(notes))
+
+
+def _weigh(session: Session, fields: Fields, pairs: Pairs) -> tuple[Pairs, Floats, list[str]]:
+    """The pairs, the strongest first; their strengths; and any warnings."""
+    found = compare.ask(session, fields, pairs)
+    if not len(pairs.rows):
+        return pairs, np.empty(0), []
+    best = pairs.one_to_one()
+    likeliest = best[4 * pairs.counts[best] >= np.quantile(pairs.counts[best], 0.95)]
+    agreement = Agreement.of(fields, pairs.rows, found, likeliest)
+    strengths = Strengths.fit(pairs, agreement, (len(fields), session.sizes[session.peers[0].peer]))
+    ranking = strengths.ranking
+    pairs = pairs.take(ranking)
+    notes = strengths.notes(ranking[pairs.one_to_one()], session.terms.threshold)
+    return pairs, strengths.values[ranking], notes
+
+
+def _candidates(session: Session, bands: Words) -> Pairs:
+    peer, size = session.peers[0], bands.shape[1]
     runs = []
     for group in _groups(session):
         numbers, rows, keys, distinct = _entries(bands, group)
@@ -53,19 +93,10 @@ def active(session: Session, bands: Words) -> Alignment:
             for place, hits, handles in _open(session, group, values)
         ]
         runs.append(np.sort(np.concatenate(run)))
-    pairs = Pairs.of(runs, size, terms.min_bands)
-    if terms.top_k == 1:
-        linked, handles = pairs.one_to_one()
-    else:
-        linked, handles, counts = pairs.top(terms.top_k)
-    session.announce(len(linked))
-    peer.send(LINKS, handles.reshape(-1, terms.top_k))
-    if terms.top_k > 1:
-        peer.send(COUNTS, counts)
-    return Alignment(linked, "fuzzy", session.sizes)
+    return Pairs.of(runs, size, session.terms.min_bands)
 
 
-def passive(session: Session, bands: Words) -> Alignment:
+def passive(session: Session, bands: Words, fields: Fields | None) -> Alignment:
     peer, stream = session.peers[0], Stream()
     handles = stream.permutation(bands.shape[1])
     for group in _groups(session):
@@ -78,6 +109,8 @@ def passive(session: Session, bands: Words) -> Alignment:
         entries[:, 1] ^= handles[rows[kept]].astype(np.uint64) << _HANDLE_SHIFT
         entries = np.concatenate([entries, stream.words((len(handles) * len(group) - len(entries), 2))])
         peer.send(ENTRIES, entries[order(entries)])
+    if fields is not None:
+        compare.answer(session, fields, handles)
     return _links(session, np.argsort(handles))
 
 

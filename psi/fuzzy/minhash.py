@@ -6,6 +6,7 @@ hashes are fixed and public, so that a run can be repeated.
 
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,7 @@ from parties.crypto.randomness import Stream, derive
 from parties.crypto.symmetric import Words
 from parties.data.vectors import TEXT, to_arrow
 from parties.workers import Workers
-from psi.terms import Index, Terms
+from psi.terms import Index
 
 MAX_CHARACTERS = 2_000  # of a row; the rest is ignored
 BLANK = 0  # the value of every band of a row with no text
@@ -34,26 +35,26 @@ def words(text: str) -> list[str]:
     return "".join(each if unicodedata.category(each)[0] in "LNM" else " " for each in plain).split()
 
 
-def bands(fields: pa.Table, rows: Index, terms: Terms, workers: Workers) -> Words:
-    """The bands of the given rows of `fields`: shape (bands, rows)."""
-    out = np.empty((terms.bands, len(rows)), np.uint64)
-    starts = range(0, len(rows), _TASK_ROWS)
-    texts = (_texts(fields, rows[start : start + _TASK_ROWS]) for start in starts)
+def fill(
+    out: Words, read: Callable[[slice], list[str]], size: int, workers: Workers, purpose: str = "minhash"
+) -> None:
+    """Fills `out`, of shape (bands, rows), with bands of `size` MinHashes of the texts that `read` gives."""
+    starts = range(0, out.shape[1], _TASK_ROWS)
+    texts = (read(slice(start, start + _TASK_ROWS)) for start in starts)
     for start, part in zip(
-        starts, workers.map(partial(sketch, terms.bands, terms.band_size), texts), strict=True
+        starts, workers.map(partial(sketch, len(out), size, purpose=purpose), texts), strict=True
     ):
         out[:, start : start + _TASK_ROWS] = part
-    return out
 
 
-def sketch(count: int, size: int, texts: list[str]) -> Words:
+def sketch(count: int, size: int, texts: list[str], purpose: str = "minhash") -> Words:
     """`count` bands of `size` MinHashes for each text."""
     cleaned = [words(text[:MAX_CHARACTERS]) for text in texts]
     filled = np.array([bool(row) for row in cleaned], np.bool_)
     out = np.full((count, len(texts)), BLANK, np.uint64)
     if filled.any():
         grams, starts = _trigrams([row for row in cleaned if row])
-        factors = Stream(derive("minhash")).words(count * size).astype(np.uint32) | np.uint32(1)
+        factors = Stream(derive(purpose)).words(count * size).astype(np.uint32) | np.uint32(1)
         for band, group in enumerate(factors.reshape(count, size)):
             value = np.zeros(len(starts), np.uint64)
             for factor in group:
@@ -62,8 +63,8 @@ def sketch(count: int, size: int, texts: list[str]) -> Words:
     return out
 
 
-def _texts(fields: pa.Table, rows: Index) -> list[str]:
-    columns = [column.cast(TEXT).to_pylist() for column in fields.take(to_arrow(rows)).columns]
+def row_texts(fields: pa.Table, rows: Index, part: slice) -> list[str]:
+    columns = [column.cast(TEXT).to_pylist() for column in fields.take(to_arrow(rows[part])).columns]
     return [" ".join(filter(None, cells)) for cells in zip(*columns, strict=True)]
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from parties.crypto.randomness import Stream, derive
 from psi.terms import Index
@@ -11,8 +12,10 @@ from psi.terms import Index
 _PLACE_BITS, _BAND_BITS, _HANDLE_BITS = 4, 10, 24
 _SOURCE_BITS = _PLACE_BITS + _BAND_BITS
 _ROWS_AT_ONCE = 1 << 13
+_FAR_BETTER = 4  # times the agreeing bands
 
 MAX_SHARED = 1 << _PLACE_BITS  # a band that more rows share says little, and is left out
+SHORTLIST = 4  # candidates of a row that are compared word by word
 
 
 def agreements(rows: Index, handles: Index, bands: Index, place: int) -> Index:
@@ -43,24 +46,37 @@ class Pairs:
         order = np.lexsort([ties, rows, -counts])
         return cls(rows[order], handles[order], counts[order])
 
-    def one_to_one(self) -> tuple[Index, Index]:
-        """The linked rows, ascending, and their handles. Better pairs take their two rows first."""
+    def take(self, pairs: Index) -> "Pairs":
+        return Pairs(self.rows[pairs], self.handles[pairs], self.counts[pairs])
+
+    def shortlist(self, top_k: int) -> "Pairs":
+        """Each row's best few. In one-to-one linkage, none of which either row has a far better one."""
+        kept = self
+        if top_k == 1:
+            best = np.zeros(len(self.rows), np.int64)
+            for side in (self.rows, self.handles):
+                _, firsts, index = np.unique(side, return_index=True, return_inverse=True)
+                best = np.maximum(best, self.counts[firsts][index])
+            kept = self.take(np.flatnonzero(self.counts * _FAR_BETTER >= best))
+        chosen, real = kept.top(max(top_k, SHORTLIST))
+        return kept.take(np.sort(chosen[real]))
+
+    def one_to_one(self) -> Index:
+        """The pairs that are linked, by ascending row. Earlier pairs take their two rows first."""
         links: dict[int, int] = {}
         taken = set()
-        for row, handle in zip(self.rows.tolist(), self.handles.tolist(), strict=True):
+        for pair, (row, handle) in enumerate(zip(self.rows.tolist(), self.handles.tolist(), strict=True)):
             if row not in links and handle not in taken:
-                links[row] = handle
+                links[row] = pair
                 taken.add(handle)
-        rows, handles = np.array(sorted(links.items()), np.int64).reshape(-1, 2).T
-        return rows, handles
+        return np.array([links[row] for row in sorted(links)], np.int64)
 
-    def top(self, k: int) -> tuple[Index, Index, Index]:
-        """The rows with a candidate, ascending; then their k best handles and those handles' counts.
+    def top(self, k: int) -> tuple[Index, NDArray[np.bool_]]:
+        """The first k pairs of each row that has any, by ascending row; and which of them are real.
 
-        A row with fewer candidates repeats its best one, with a count of 0.
+        A row with fewer repeats its first.
         """
         order = np.argsort(self.rows, kind="stable")
-        rows, firsts, sizes = np.unique(self.rows[order], return_index=True, return_counts=True)
+        _, firsts, sizes = np.unique(self.rows[order], return_index=True, return_counts=True)
         real = np.arange(k) < sizes[:, None]
-        chosen = order[firsts[:, None] + np.arange(k) * real]
-        return rows, self.handles[chosen], self.counts[chosen] * real
+        return order[firsts[:, None] + np.arange(k) * real], real

@@ -143,6 +143,26 @@ def test_fuzzy_files_are_linked_one_to_one_and_gaps_do_not_agree(tmp_path, threa
     )
     assert "near misses" in (tmp_path / "out/telco/alignment.txt").read_text()
     assert any("one to one" in event for event in events)
+    links = pd.read_csv(tmp_path / "out/bank/links.csv")
+    assert (list(links), links["id"].tolist()) == (["id", "strength"], [1])
+    assert 0.9 < links["strength"][0] <= 1
+    assert not (tmp_path / "out/telco/links.csv").exists()
+    align.run(write(tmp_path), tmp_path / "out")
+    assert not (tmp_path / "out/bank/links.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("case", "links"), [("chinese-names", 1000), ("relatives", 500), ("date-formats", 1000)]
+)
+def test_the_hard_fuzzy_cases_give_the_true_links_and_no_warning(case, links, shared_data, tmp_path, threads):
+    events = []
+    job = read_job(shared_data.parent / "cases" / f"fuzzy-{case}" / "job.toml")
+    align.run(job, tmp_path / "out", observe=lambda name, event: events.append(event))
+    a, b = aligned(tmp_path, "a"), aligned(tmp_path, "b")
+    assert len(a) == links
+    assert a["who"].equals(b["who"])
+    assert pd.read_csv(tmp_path / "out/a/links.csv")["id"].tolist() == a["id"].tolist()
+    assert not any(isinstance(event, align.Notice) for event in events)
 
 
 def test_no_party_replaces_its_file_unless_all_can_write(tmp_path, threads, monkeypatch):

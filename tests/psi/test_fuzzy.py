@@ -84,7 +84,9 @@ def test_candidates_and_weights_agree_with_comparing_bands_in_the_clear(ours, th
         patch.setattr(scores, "_ROWS_AT_ONCE", 5)
         active, passive = (
             each.result
-            for each in link_texts(ours, theirs, top_k=3, bands=16, band_size=2, min_bands=3).values()
+            for each in link_texts(
+                ours, theirs, top_k=3, bands=16, band_size=2, min_bands=3, compare="rows"
+            ).values()
         )
     assert sorted(active.positions) == np.flatnonzero(counts.any(axis=1)).tolist()
     assert active.candidates is None
@@ -114,7 +116,8 @@ def test_a_value_that_very_many_rows_share_links_nothing():
 
 def test_repeats_and_blanks_do_not_show_in_the_entries():
     views = [link_texts(["nobody"], theirs)["a"].view for theirs in (PEOPLE, ["same", "same", ""])]
-    assert [record.size for record in views[0].records] == [record.size for record in views[1].records]
+    first, second = ([each.size for each in view.records if each.name != "word_entries"] for view in views)
+    assert first == second  # the words' entries are as many as keys_a_row says
     (entries,) = views[1].received("band_entries")
     assert len(np.unique(entries)) == entries.size
 

@@ -21,7 +21,9 @@ BASE_OT = ["< ot_offer", "> ot_choices", "< ot_rows", "> oprf_table"]
 SEEDS = ["< pairwise_key", "> pairwise_keys"]
 COUNT = ["> blinded", "< tags", "< reblinded", "> overlap"]
 SHARES = ["< share_table", "> overlap", "> common_keys"]
-PUBLIC = {"align_terms", "set_size", "set_sizes", "overlap", "match_flags", "linked_handles"}
+WORDS = ["< column_kinds", "> keys_a_row", "< keys_a_row", "< word_entries"]
+LINKS = ["> overlap", "> linked_handles"]
+PUBLIC = {"column_kinds", "align_terms", "set_size", "set_sizes", "overlap", "match_flags", "linked_handles"}
 
 
 def digests(ids):
@@ -53,7 +55,8 @@ def windows(outcome, size=16):
         (2, {"method": "ot"}, [*BASE_OT, "< bucket_tags", "> overlap", "> match_flags"]),
         (3, {"method": "ot"}, [*SEEDS, *BASE_OT, *SHARES]),
         (3, {"method": "ecdh"}, [*SEEDS, "> blinded", "< reblinded", *SHARES]),
-        (2, {"method": "fuzzy"}, [*BASE_OT, "< band_entries", "> overlap", "> linked_handles"]),
+        (2, {"method": "fuzzy"}, [*BASE_OT, "< band_entries", *WORDS, *LINKS]),
+        (2, {"method": "fuzzy", "compare": "rows"}, [*BASE_OT, "< band_entries", *LINKS]),
     ],
 )
 def test_messages_are_pinned_and_two_runs_share_no_payload(parties, terms, expected):
@@ -194,4 +197,6 @@ def test_the_disclosure_follows_the_terms():
     assert "Neither party learns which" in text(used="ecdh", min_overlap=9)
     assert "has by then seen which" in text(used="ot", min_overlap=9)
     assert "near misses" in text(method="fuzzy")
+    assert "word by word with up to 4 rows" in text(method="fuzzy")
+    assert "word by word" not in text(method="fuzzy", compare="rows")
     assert "up to 3 of its own rows" in text(method="fuzzy", top_k=3)

@@ -25,7 +25,11 @@ def without_shared_ids(rows, seed):
 def test_fuzzy_linkage_trains_and_predicts(top_k, tmp_path):
     columns = {"bank": {"match_columns": ["name"]}, "telco": {"match_columns": ["customer"]}}
     model = vfl.SplitVFL(level="P1", epochs=30, baseline=False, align={"method": "fuzzy", "top_k": top_k})
-    model.fit(parties_of(without_shared_ids(300, 0), **columns)).save(tmp_path / "run")
+    model.fit(parties_of(without_shared_ids(300, 0), **columns), out=tmp_path / "run")
+    links = pd.read_csv(tmp_path / "run/bank/links.csv")
+    assert sorted(links["id"]) == list(range(10, 300))
+    assert links["strength"].between(0.9, 1).all()
+    assert not (tmp_path / "run/telco/links.csv").exists()
     assert model.metrics_["auc"] > 0.95
     assert "near misses" in str(model.disclosure_)
     new = without_shared_ids(100, 1)

@@ -18,6 +18,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Find the rows that all parties share, and show nobody the others."""
+    from psi.links import LINKS
     from vfl.estimators.progress import watch
     from vfl.jobs import align
     from vfl.jobs.job import read_job
@@ -33,6 +34,8 @@ def command(
         say(f"  method: {report['method']}; time: {report['seconds']['align']:.1f} s; sent: {sent}")
         for name, rows in report["rows_read"].items():
             say(f"  {name}: {rows:,} read" + ("" if count_only else f"; wrote {out / name / align.ALIGNED}"))
+        if report["method"] == "fuzzy" and job.roster.active in report["rows_read"]:
+            say(f"  the strength of each link: {out / job.roster.active / LINKS}")
         say("\n".join(report["disclosure"]))
     if as_json:
         emit(report)

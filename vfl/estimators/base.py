@@ -162,6 +162,8 @@ class Estimator:
         modules: Mapping[str, Any],
         homes: dict[str, Path],
     ) -> None:
+        if parts:
+            terms = terms.linking_as(next(iter(parts.values())).terms)
         self.terms_, self.roster_, self.parts_ = terms, roster, parts
         self._modules, self._homes = dict(modules), homes
         report = self._own_part().report if parts else {"level": terms.level.name, "model": terms.model}

@@ -18,6 +18,7 @@ from parties.net import Network, Roster
 from parties.party import Holder
 from parties.runners import Observer
 from parties.workers import open_workers, peak_memory
+from psi.links import LINKS, links_table, write_links
 from psi.tables import ScannedTable, open_table
 from vfl.plan.events import Notice, Progress
 from vfl.plan.handshake import shake_hands
@@ -81,7 +82,7 @@ def run(
         return {"bytes_sent": {only: dealt[only].bytes_sent}}
     parties = [job.party(name) for name in roster.holders if only in (None, name)]
     holders = [party for party in parties if isinstance(party, Holder)]
-    _check_targets(holders, out)
+    _check_targets(holders, out, roster.active if terms.method == "fuzzy" else None)
     programs = {
         party.name: partial(align_party, Order(party, terms, agreed.ids, out / party.name, count_only))
         for party in holders
@@ -126,6 +127,8 @@ def align_party(order: Order, net: Network) -> Outcome:
             except psi.OverlapError as error:
                 raise error if matched else psi.OverlapError(f"{error} {table.hint}") from None
             common, method = len(alignment.positions), alignment.method
+            for note in alignment.notes:
+                net.notify(Notice(note))
             _write(order, net, table, alignment)
     return Outcome(
         common, table.rows.rows, method, time.perf_counter() - began, net.bytes_sent, peak_memory()
@@ -140,12 +143,23 @@ def _write(order: Order, net: Network, table: ScannedTable, alignment: psi.Align
 
     net.notify(Progress("Writing"))
     data.write_csv(batches(), order.folder / ALIGNED)
+    write_links(order.folder, _links(table, alignment))
     sentences = psi.disclosure(order.terms, len(net.roster.holders), alignment.method)
     write_atomically(order.folder / DISCLOSURE, "".join(f"{line}\n" for line in sentences).encode())
 
 
-def _check_targets(parties: list[Holder], out: Path) -> None:
+def _links(table: ScannedTable, alignment: psi.Alignment) -> pa.Table | None:
+    if alignment.strengths is None:
+        return None
+    ids = pa.Table.from_batches(
+        batch.select(table.id_columns) for batch in table.rows.take(alignment.positions)
+    )
+    return links_table(ids.column_names, ids.columns, alignment.strengths)
+
+
+def _check_targets(parties: list[Holder], out: Path, linker: str | None) -> None:
     inputs = {Path(party.data).resolve() for party in parties}
     for party in parties:
-        if (target := out / party.name / ALIGNED).resolve() in inputs:
-            raise InputError(f"{target} is a party's data, and would be replaced. Choose another --out.")
+        for name in (ALIGNED, LINKS) if party.name == linker else (ALIGNED,):
+            if (target := out / party.name / name).resolve() in inputs:
+                raise InputError(f"{target} is a party's data, and would be replaced. Choose another --out.")

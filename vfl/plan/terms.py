@@ -61,6 +61,10 @@ class Terms(Option):
         fields = (term.name for term in dataclasses.fields(self) if term.metadata != OWN)
         return {name: to_json(getattr(self, name)) for name in fields}
 
+    def linking_as(self, stored: Mapping[str, Any]) -> Self:
+        """These terms, with the fuzzy linkage of the run that had the `stored` ones."""
+        return dataclasses.replace(self, align=self.align.as_stored(stored["align"]))
+
     def for_party(self, active: bool) -> Self:
         """Class weights name the classes, so a passive party is not even handed them."""
         return self if active else dataclasses.replace(self, class_weight=None, task=None)

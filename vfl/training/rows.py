@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 
 import psi
 from parties.data import Preprocessor, Rarity, Table, Target
+from parties.data.vectors import to_arrow
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network, Roster
 from parties.party import Holder
 from parties.workers import Workers
+from psi.links import links_table
 from vfl.plan.disclosure import EVERYONE, Fact, Topic, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
@@ -78,14 +80,18 @@ def check_roles(terms: Terms, roster: Roster, party: Holder) -> None:
 def align(net: Network, workers: Workers, party: Holder, table: Table, terms: psi.Terms) -> psi.Alignment:
     """Aligns, and adds a hint on the look of this party's own IDs where few or none match."""
     net.notify(Progress("Aligning"))
-    fields = table.text(list(party.match_columns)) if terms.method == "fuzzy" else None
+    fuzzy = terms.method == "fuzzy"
+    fields = table.text(list(party.match_columns)) if fuzzy else None
     try:
         alignment = psi.align(net, table.ids, terms, workers, fields=fields)
     except psi.OverlapError as error:
-        raise psi.OverlapError(f"{error} {table.id_hint()}") from None
+        raise error if fuzzy else psi.OverlapError(f"{error} {table.id_hint()}") from None
+    for note in alignment.notes:
+        net.notify(Notice(note))
     common = len(alignment.positions)
     if common <= SMALL_OVERLAP * min([len(table), *alignment.sizes.values()]):
-        net.notify(Notice(f"Only {common:,} of {len(table):,} rows are common to all. {table.id_hint()}"))
+        hint = "Check that both parties list the same kinds of match_columns." if fuzzy else table.id_hint()
+        net.notify(Notice(f"Only {common:,} of {len(table):,} rows are common to all. {hint}"))
     return alignment
 
 
@@ -94,6 +100,10 @@ def common_rows(session: Session, rarity: Rarity | None = None) -> Rows:
     with session.stage("align"):
         alignment = align(net, session.workers, session.order.party, table, terms.align)
     positions = alignment.positions
+    if alignment.strengths is not None:
+        names = [table.origin.header.names[position] for position in table.origin.id_positions]
+        ids = [column.take(to_arrow(positions)) for column in table.id_text]
+        session.links = links_table(names, ids, alignment.strengths)
     net.notify(Progress("Preparing"))
     with net.phase("prepare"):
         labelled = _share_labelled(net, table, positions)
@@ -205,9 +215,14 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
 
 def _customers(terms: Terms, roster: Roster) -> str:
     others = "all the others" if roster.passives[1:] else "the other"
-    held = "resemble someone at the other" if terms.align.method == "fuzzy" else f"are known to {others} too"
+    if terms.align.method == "fuzzy":
+        return (
+            "Each party learns which of its own people are linked, and which of those are scored later. The "
+            "active party also learns parts of the match_columns of people who only resemble its own; exact "
+            "IDs close that."
+        )
     return (
-        f"Each party learns which of its own people {held}, and which of those are scored later. No setting "
-        "closes that in training or scoring"
+        f"Each party learns which of its own people are known to {others} too, and which of those are scored "
+        "later. No setting closes that in training or scoring"
         + ("." if roster.passives[1:] else "; vfl align --count-only shows only how many IDs are common.")
     )

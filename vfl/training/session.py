@@ -6,11 +6,12 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from parties.crypto.paillier import backend
@@ -21,6 +22,7 @@ from parties.net import Network
 from parties.net.view import View
 from parties.party import Holder
 from parties.workers import Workers, open_workers
+from psi.links import write_links
 from vfl.plan.events import Disclosed, Notice, Progress
 from vfl.plan.handshake import differences, flat, shake_hands
 from vfl.plan.options import to_json
@@ -73,8 +75,11 @@ class Session:
     data_hash: str = ""
     earlier: Checkpoint | Part | None = None  # what this run resumes, or the model that it has finished
     settled: Settled = field(init=False)  # the family fills in what is missing, and checkpoints keep it
+    links: pa.Table | None = None  # of fuzzy alignment, at the active party
 
     def __post_init__(self) -> None:
+        if self.earlier:
+            self.order = replace(self.order, terms=self.order.terms.linking_as(self.earlier.terms))
         if isinstance(self.earlier, Part):
             self.settled = Settled(self.earlier.preprocessor)
         else:
@@ -179,6 +184,7 @@ def train_party(order: Order, net: Network) -> Outcome:
         with net.phase("finish"):
             barrier(net)  # checkpoints go only once every party holds its model
         if order.folder:
+            write_links(order.folder, session.links)
             _checkpoints(order.folder).clear()
     return Outcome(part, net.bytes_sent, view, session.kept)
 
