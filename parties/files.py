@@ -4,7 +4,7 @@ import os
 import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +15,7 @@ from parties.errors import InputError
 def atomic_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that replaces `path` only if the block ends without an error. Missing folders are made."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -25,10 +25,27 @@ def atomic_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
             os.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns the system's refusal into an error that names `path`."""
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. Choose another place, or free this one."
         ) from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the renames so far outlast a loss of power. Windows cannot open a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:

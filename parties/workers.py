@@ -69,7 +69,9 @@ class _Pools:
             self._undo.callback(pyarrow.set_cpu_count, pyarrow.cpu_count())
             pyarrow.set_cpu_count(count)
             if torch := sys.modules.get("torch"):  # trees and alignment never load it
-                self._undo.callback(torch.set_num_threads, torch.get_num_threads())
+                with ThreadPoolExecutor(1) as fresh:  # a thread keeps the count that it first saw
+                    self._undo.callback(torch.set_num_threads, fresh.submit(torch.get_num_threads).result())
+                torch.get_num_threads()  # or this thread's first sum would take up another party's count
                 torch.set_num_threads(count)
 
     def release(self) -> None:
@@ -96,7 +98,7 @@ def limit_threads(count: int | None) -> Iterator[None]:
 def peak_memory() -> int:
     """The most bytes that this process has held, the interpreter's included. On Windows it is 0."""
     with suppress(OSError, IndexError):  # on Linux ru_maxrss would start from the parent's
-        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+        return int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0]) * 1024
     try:
         import resource
     except ImportError:

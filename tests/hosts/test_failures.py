@@ -78,8 +78,8 @@ def test_a_killed_party_is_named_and_resume_gives_the_same_model(
 ):
     JobFolder(tmp_path).write()
     points = range(1, 1 + sum(line["phase"] == phase for line in ledger(unbroken / victim)))
-    if phase == "save":  # before and after each of three checkpoints; or each of the model's three files
-        points = range(1 + 6 * seed, 7 + 6 * seed)
+    if phase == "save":  # before and after each of three checkpoints; or each of the model's four renames
+        points = range(7, 15) if seed else range(1, 7)
     trap = Trap(phase, random.Random(f"{victim} {phase} {seed}").choice(points))
     commands = shell.each(TRAIN, PAIR, {victim: trap})
     assert commands[victim].status() == -signal.SIGKILL
@@ -148,6 +148,7 @@ def test_ctrl_c_is_told_to_the_peer(tmp_path, shell):
     assert commands["bank"].status() == 130
     assert_named(commands, "bank")
     assert "interrupted" in commands["telco"].said
+    assert not any("--resume" in command.said for command in commands.values())  # no epoch had ended
 
 
 def test_resume_notices_changed_data_and_terms_and_loses_nothing(tmp_path, shell, unbroken):

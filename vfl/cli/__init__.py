@@ -44,19 +44,23 @@ def main() -> None:
         app(prog_name="vfl")
     except VflError as error:
         print(f"Error: {error}", file=sys.stderr)
-        _leave(error.exit_status)
-    except MemoryError:
+        _leave(error.exit_status, error)
+    except MemoryError as error:
         print("Error: this machine ran out of memory. Use fewer rows or columns.", file=sys.stderr)
-        _leave(1)
+        _leave(1, error)
     except SystemExit as stop:
         if stop.code == 130:
             print("Interrupted.", file=sys.stderr)
-            _leave(130)
+            _leave(130, stop)
         raise
 
 
-def _leave(status: int) -> NoReturn:
+def _leave(status: int, error: BaseException | None) -> NoReturn:
     """Exits at once: a party's thread may be deep in a computation that nobody needs any more."""
+    while error and not hasattr(error, "__notes__"):
+        error = error.__context__  # Typer wraps an interruption
+    for note in getattr(error, "__notes__", ()):
+        print(note, file=sys.stderr)
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

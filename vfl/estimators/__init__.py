@@ -8,7 +8,7 @@ from typing import Any
 
 from parties.errors import InputError, suggest
 from vfl.estimators.base import Estimator
-from vfl.store.folder import load_parts
+from vfl.store.folder import Part, load_runs
 
 MODELS = {
     "split": "networks.SplitVFL",
@@ -35,9 +35,15 @@ def load(
         modules: your own modules again, by party name and `"head"`. Their weights come from the folder.
         party: read only this party's part.
     """
-    folder = Path(folder)
-    parts = load_parts(folder, party)
+    model, *staged = (
+        _restore(Path(folder), parts, modules or {}) for parts in load_runs(Path(folder), party)
+    )
+    model.staged_ = tuple(staged)
+    return model
+
+
+def _restore(folder: Path, parts: dict[str, Part], modules: Mapping[str, Any]) -> Estimator:
     homes = {name: folder / name if (folder / name).is_dir() else folder for name in parts}
     first = next(iter(parts.values()))
     terms = parts.get(first.roster.active, first).terms
-    return estimator_class(terms["model"]).restored(terms, parts, modules or {}, homes)
+    return estimator_class(terms["model"]).restored(terms, parts, modules, homes)

@@ -6,7 +6,8 @@ import copy
 import dataclasses
 import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -23,7 +24,8 @@ from vfl.estimators.progress import Warnings, watch
 from vfl.levels import LEVELS
 from vfl.plan.options import choose
 from vfl.plan.terms import Terms, alignment_terms
-from vfl.store.folder import Part, holds_model, load_part, save_part
+from vfl.store.checkpoints import Checkpoints
+from vfl.store.folder import Part, holds_model, load_part, save_parts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,6 +51,7 @@ class Estimator:
     report_: dict[str, Any]
     views_: dict[str, View]  # with record=True
     kept_: dict[str, dict[str, Any]]
+    staged_: tuple[Estimator, ...]  # of a lone party whose training was stopped while it saved
 
     @classmethod
     def parameter_names(cls) -> list[str]:
@@ -127,7 +130,7 @@ class Estimator:
             order = Order(self.family, own_terms, party, modules, homes.get(name), resume, overwrite, record)
             programs[name] = partial(train_party, order)
         leader, shown = roster.active if roster.active in given else next(iter(given)), Warnings()
-        with watch(leader, [shown, *callbacks], progress) as observe:
+        with _offering_resume(homes.values()), watch(leader, [shown, *callbacks], progress) as observe:
             outcomes = runner.run(roster, programs, observe)
 
         modules = {name: party.bottom for name, party in holders.items()} | self.modules_for(
@@ -164,7 +167,7 @@ class Estimator:
     ) -> None:
         if parts:
             terms = terms.linking_as(next(iter(parts.values())).terms)
-        self.terms_, self.roster_, self.parts_ = terms, roster, parts
+        self.terms_, self.roster_, self.parts_, self.staged_ = terms, roster, parts, ()
         self._modules, self._homes = dict(modules), homes
         report = self._own_part().report if parts else {"level": terms.level.name, "model": terms.model}
         self.report_ = {key: copy.deepcopy(value) for key, value in report.items() if key != "history"}
@@ -216,8 +219,19 @@ class Estimator:
             modules = {key: self._modules[key] for key in keys if key in self._modules}
             party, terms = reader(part, rows), self.terms_.for_party(active)
             home = self._homes.get(name)
-            requests[name] = Request(self.family, terms, part, party, modules, home, fallback, record)
+            staged = (model for model in self.staged_ if model.roster_ == self.roster_)
+            others = tuple(model.requests({name: rows}, record=record)[name] for model in staged)
+            requests[name] = Request(self.family, terms, part, party, modules, home, fallback, record, others)
         return requests
+
+    def trained_by(self, roster: Roster) -> Estimator:
+        """This model; or, where only staged ones were trained by these parties, those."""
+        found = [model for model in (self, *self.staged_) if model.roster_ == roster]
+        if not found or found[0] is self:
+            return self
+        model = copy.copy(found[0])
+        model.staged_ = tuple(found[1:])
+        return model
 
     def predict(
         self,
@@ -243,8 +257,10 @@ class Estimator:
         from vfl.training.dealing import dealer_program
         from vfl.training.scoring import predict_party
 
-        requests, runner = self.requests(data, fallback=fallback, record=record), runner or Threads()
-        roster = self.roster_
+        self._own_part()
+        runner = runner or Threads()
+        model = self.trained_by(getattr(runner, "everyone", self.roster_))  # `Hosts` has a roster of its own
+        requests, roster = model.requests(data, fallback=fallback, record=record), model.roster_
         programs: dict[str, Program[Any]] = {name: partial(predict_party, r) for name, r in requests.items()}
         if isinstance(runner, LocalRunner):
             self.check_complete(requests)
@@ -301,8 +317,27 @@ class Estimator:
                 raise InputError(
                     f"{home} holds another model. Choose another folder, or pass overwrite=True."
                 )
-        for name, part in self.parts_.items():
-            save_part(part, Path(folder, name))
+        if self.staged_:
+            raise InputError(
+                "This part's training was stopped while it saved, so only the active party knows which part "
+                "counts. Finish it with resume=True at every party, then save."
+            )
+        save_parts(self.parts_, Path(folder))
+
+
+@contextmanager
+def _offering_resume(homes: Iterable[Path]) -> Iterator[None]:
+    """Adds a note to whatever breaks a run that has left checkpoints. Wrong input has a remedy of its own."""
+    try:
+        yield
+    except BaseException as error:
+        is_break = not isinstance(error, InputError) or isinstance(error.__cause__, OSError)
+        if is_break and any(Checkpoints.of_party(home).held() for home in homes):
+            error.add_note(
+                "The finished epochs are kept. To go on, run the same command with --resume "
+                "(resume=True in Python), at every party."
+            )
+        raise
 
 
 class _NotFittedError(InputError, AttributeError):
@@ -323,12 +358,19 @@ def _by_name(parties: Iterable[Party]) -> dict[str, Party]:
     return named
 
 
-def reader(part: Part, rows: Any, keys: Mapping[str, Any] | None = None) -> Holder:
-    """A party that reads `rows` the way it read its training table, unless `keys` say otherwise."""
+@dataclasses.dataclass(frozen=True)
+class NewRows:
+    """A file to score, with a job's keys for reading it."""
+
+    data: Path
+    keys: Mapping[str, Any]
+
+
+def reader(part: Part, rows: Any) -> Holder:
+    """A party that reads `rows` the way it read its training table, unless their keys say otherwise."""
     if isinstance(rows, Holder):
         return rows
+    rows, keys = (rows.data, rows.keys) if isinstance(rows, NewRows) else (rows, {})
     data, ids = rows if isinstance(rows, tuple) else (rows, None)
     kind = ActiveParty if part.name == part.roster.active else PassiveParty
-    return kind(
-        part.name, data, ids=ids, **{"match_columns": part.match_columns, **part.reading, **(keys or {})}
-    )
+    return kind(part.name, data, ids=ids, **{"match_columns": part.match_columns, **part.reading, **keys})

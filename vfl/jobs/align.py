@@ -17,7 +17,7 @@ from parties.files import write_atomically
 from parties.net import Network, Roster
 from parties.party import Holder
 from parties.runners import Observer
-from parties.workers import open_workers, peak_memory
+from parties.workers import limit_threads, open_workers, peak_memory
 from psi.links import LINKS, links_table, write_links
 from psi.tables import ScannedTable, open_table
 from vfl.plan.events import Notice, Progress
@@ -104,6 +104,7 @@ def align_party(order: Order, net: Network) -> Outcome:
     """A data holder's whole program."""
     party, terms, began = order.party, order.terms, time.perf_counter()
     with ExitStack() as stack:
+        stack.enter_context(limit_threads(party.threads))
         net.notify(Progress("Reading"))
         scan = data.scan(party.data, party.spec, name=party.name)
         matched = party.match_columns if terms.method == "fuzzy" else ()

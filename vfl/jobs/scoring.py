@@ -9,10 +9,9 @@ from typing import Any
 
 from parties.data import write_csv
 from parties.errors import InputError
-from parties.party import Holder
 from parties.runners import Processes, Runner
 from vfl.estimators import load
-from vfl.estimators.base import Estimator, reader
+from vfl.estimators.base import Estimator, NewRows
 from vfl.jobs.job import Job, read_job
 from vfl.training.dealing import dealer_program
 
@@ -20,7 +19,7 @@ from vfl.training.dealing import dealer_program
 @dataclass(frozen=True)
 class Deployment:
     model: Estimator
-    parties: dict[str, Holder]  # those that run here, with their new rows
+    parties: dict[str, NewRows]  # of those that run here
     runner: Runner
 
 
@@ -43,10 +42,13 @@ def deploy(folder: Path, data: Sequence[str], job: Job | None, only: str | None)
     model, files = load(folder, party=only), _files(data)
     if only is not None and set(files) != {only}:
         raise InputError(f"With --as {only}, give that party's file and no other: --data {only}=FILE.")
+    if job and only:
+        model = model.trained_by(job.roster)
     parties = {}
     for name, file in files.items():
         keys: dict[str, Any] = job.own_keys(name) if job and name in job.sections else {}
-        parties[name] = reader(model.part(name), file, keys)
+        parties[name] = NewRows(file, keys)
+    model.requests(parties)  # wrong names and keys are refused before any link is made
     return Deployment(model, parties, job.runner(only) if job else Processes())
 
 

@@ -12,26 +12,32 @@ from parties.errors import TermsError
 from parties.net import ACTIVE, DEALER, PASSIVE, Json, Message, Network
 from vfl.plan.options import to_json
 
-PROTOCOL = 2  # rises whenever two releases could not work together
+PROTOCOL = 3  # rises whenever two releases could not work together
 
 _ANYONE = ACTIVE | PASSIVE | DEALER
 HELLO = Message("hello", _ANYONE, _ANYONE, Json(dict[str, str], limit=1 << 16))
 
 
-def shake_hands(net: Network, command: str, terms: Mapping[str, Any]) -> None:
+def shake_hands(net: Network, command: str, terms: Mapping[str, Any], *others: Mapping[str, Any]) -> int:
+    """A passive party may have `others` that it accepts too. Returns the place of those agreed, from 0."""
     public = {"protocol": PROTOCOL, "command": command, "parties": to_json(net.roster)}
-    ours = {
-        name: flat(public if net.roster.dealer in (name, net.name) else {**public, **terms})
-        for name in net.channels
-    }
+    offers = [flat({**public, **offer}) for offer in (terms, *others)]
     with net.phase("handshake"):
+        heard = {net.roster.active: net.active.recv(HELLO)} if others else {}
+        place = next((place for place, offer in enumerate(offers) if offer in heard.values()), 0)
+        ours = {
+            name: flat(public) if net.roster.dealer in (name, net.name) else offers[place]
+            for name in net.channels
+        }
         for name, peer in net.channels.items():
             peer.send(HELLO, ours[name])
         for name, peer in net.channels.items():
-            if found := differences(ours[name], peer.recv(HELLO), "here", f'at "{name}"'):
+            theirs = heard[name] if name in heard else peer.recv(HELLO)
+            if found := differences(ours[name], theirs, "here", f'at "{name}"'):
                 raise TermsError(
                     f'"{net.name}" and "{name}" differ: {found}. Make both sides the same, then run again.'
                 )
+    return place
 
 
 def flat(terms: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

@@ -43,10 +43,6 @@ def lone_program(request: Request, table: Table, line: Line, net: Network) -> No
 
 def passive_program(request: Request, table: Table | None, net: Network) -> None:
     """Without `table`, the party reads its own, as it must in a process of its own."""
-    if table is None:
-        table = request.read()
-        for note in table.notes:
-            net.notify(Notice(note))
     with open_scoring(request, table, net, COMMAND) as scoring:
         net.notify(Ready(len(scoring.positions)))
         protocol.passive(net, scoring)

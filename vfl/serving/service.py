@@ -75,6 +75,8 @@ class Service:
     def _prepare(self, stack: ExitStack) -> None:
         if (request := self._requests.get(self._name)) is None:
             return
+        if request.others and self._name != self._roster.active:
+            return  # it reads its file once the active party has named the run
         fallback, self._table = request.own_model(), request.read()
         for note in self._table.notes:
             self._observe(self._name, Notice(note))

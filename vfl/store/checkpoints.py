@@ -1,12 +1,14 @@
-"""A party's checkpoints: one safetensors file for each, with its JSON in the file's metadata."""
+"""A party's checkpoints: one safetensors file for each, with its JSON and checksum in the file's metadata."""
 
 import dataclasses
+import hashlib
 import json
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors
 import safetensors.numpy
@@ -44,6 +46,10 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    @classmethod
+    def of_party(cls, home: Path) -> Self:
+        return cls(home / "checkpoints")
+
     def held(self) -> list[tuple[str, int]]:
         """Each checkpoint's run ID and step."""
         names = (_NAME.fullmatch(path.name) for path in self.folder.glob("*.safetensors"))
@@ -57,8 +63,9 @@ class Checkpoints:
             "settled": checkpoint.settled and dataclasses.asdict(checkpoint.settled),
         }
         tensors = {name: array.copy(order="C") for name, array in checkpoint.tensors.items()}
-        content = safetensors.numpy.save(tensors, {"format": str(FORMAT), "json": json.dumps(notes)})
-        write_atomically(self._path(checkpoint.run_id, checkpoint.step), content, 0o600)
+        path, text = self._path(checkpoint.run_id, checkpoint.step), json.dumps(notes)
+        metadata = {"format": str(FORMAT), "json": text, "sha256": _checksum(path.name, text, tensors)}
+        write_atomically(path, safetensors.numpy.save(tensors, metadata), 0o600)
         for run_id, step in self.held():
             if run_id != checkpoint.run_id or not 0 <= checkpoint.step - step < KEPT:
                 self._path(run_id, step).unlink()
@@ -69,17 +76,29 @@ class Checkpoints:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata = file.metadata()
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (no dict)
-            if (version := metadata["format"]) in ("1", str(FORMAT)):
-                stored = json.loads(metadata["json"])
+            version, stored = int(metadata["format"]), json.loads(metadata["json"])
+            is_sound = metadata.get("sha256") == _checksum(path.name, metadata["json"], tensors)
+            if version <= FORMAT or is_sound:
+                is_format_1 = version == 1 and "sha256" not in metadata and "settled" not in stored
+                if not (is_format_1 or (is_sound and version == FORMAT)):
+                    raise ValueError("its content does not match its checksum")
                 settled = stored.pop("settled", None)
                 return Checkpoint(
                     run_id, step, **stored, tensors=tensors, settled=settled and Settled(**settled)
                 )
-        except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        except (
+            OSError,
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            safetensors.SafetensorError,
+        ) as error:
             raise InputError(
-                f"The checkpoint {path} cannot be read ({error}). Remove it to resume from the one before."
+                f"The checkpoint {path} is damaged and cannot be read ({error}). "
+                "Remove it to resume from the one before."
             ) from error
-        raise InputError(f"{path} is in format {version}, and this vfl reads {FORMAT}. Upgrade vfl.")
+        raise InputError(f"{path} is in format {version}, and this vfl reads up to {FORMAT}. Upgrade vfl.")
 
     def drop_after(self, last: int) -> None:
         for run_id, step in self.held():
@@ -91,3 +110,12 @@ class Checkpoints:
 
     def _path(self, run_id: str, step: int) -> Path:
         return self.folder / f"{run_id}-{step}.safetensors"
+
+
+def _checksum(file_name: str, text: str, tensors: Mapping[str, NDArray[Any]]) -> str:
+    """The file's name counts, since it alone states the run and the step."""
+    layout = [(name, tensors[name].dtype.str, tensors[name].shape) for name in sorted(tensors)]
+    digest = hashlib.sha256(json.dumps([file_name, text, layout]).encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].tobytes())
+    return digest.hexdigest()

@@ -1,12 +1,16 @@
 """A model folder: one party's part of a trained model, and nothing of another's.
 
-`model.json` names the weights file and holds its hash. It is written last, so a crash leaves the old model
-or the new one.
+A model is replaced by a two-phase commit. Every party first stages its new part beside the old one. Then the
+active party commits, by renaming its staged manifest to `model.json`, and only then do the others. So
+wherever a run stops, every party holds a part, committed or staged, of the active party's model.
 """
 
 import dataclasses
 import hashlib
-import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,12 +19,15 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from parties.errors import InputError
-from parties.files import write_atomically
+from parties.files import sync_folder, write_atomically, writing
 from parties.net import Roster
 from vfl.plan.disclosure import Disclosure
+from vfl.store.checkpoints import Checkpoints
+from vfl.store.manifest import FORMAT, LaterFormatError, read_manifest, write_manifest
 
-FORMAT = 1
 MANIFEST = "model.json"
+
+_STAGED = re.compile(r"staged-([0-9a-f]{32})\.json")
 
 
 @dataclass(frozen=True)
@@ -46,24 +53,50 @@ def holds_model(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
 
 
-def save_part(part: Part, folder: Path) -> None:
+def staged_runs(folder: Path) -> list[str]:
+    """The runs whose parts wait here to be committed."""
+    names = (_STAGED.fullmatch(path.name) for path in folder.glob("staged-*.json"))
+    return sorted(name[1] for name in names if name)
+
+
+def stage_part(part: Part, folder: Path) -> None:
+    """Writes a part, and leaves the folder's model as it is."""
     weights = safetensors.numpy.save({name: array.copy(order="C") for name, array in part.tensors.items()})
     digest = hashlib.sha256(weights).hexdigest()
     fields = {f.name: getattr(part, f.name) for f in dataclasses.fields(part) if f.name != "tensors"}
-    manifest = {"format": FORMAT, **fields, "weights_sha256": digest}
-    text = json.dumps(manifest, indent=1, ensure_ascii=False, allow_nan=False, default=dataclasses.asdict)
+    manifest = write_manifest({**fields, "weights_sha256": digest})
     write_atomically(_weights_path(folder, digest), weights, 0o600)
-    write_atomically(folder / MANIFEST, text.encode(), 0o600)
-    write_atomically(folder / "disclosure.txt", f"{part.disclosure}\n".encode())
-    for stale in set(folder.glob("weights-*.safetensors")) - {_weights_path(folder, digest)}:
-        stale.unlink()
+    write_atomically(_staged_path(folder, part.run_id), manifest, 0o600)
+    sync_folder(folder)
 
 
-def load_part(folder: Path) -> Part:
+def commit_part(part: Part, folder: Path) -> None:
+    """Makes a staged part the folder's model, and removes every other."""
+    staged, disclosure = _staged_path(folder, part.run_id), folder / "disclosure.txt"
+    with writing(folder / MANIFEST):
+        weights = _weights_path(folder, read_manifest(staged.read_bytes())["weights_sha256"])
+        disclosure.unlink(missing_ok=True)  # for a moment none, and never another model's
+        os.replace(staged, folder / MANIFEST)
+        sync_folder(folder)
+        write_atomically(disclosure, f"{part.disclosure}\n".encode())
+        for stale in [*folder.glob("staged-*.json"), *folder.glob("weights-*.safetensors")]:
+            if stale != weights:
+                stale.unlink()
+
+
+def save_parts(parts: Mapping[str, Part], folder: Path) -> None:
+    """Writes the parts of one run, each to `folder/<party>/`."""
+    for name, part in parts.items():
+        stage_part(part, folder / name)
+    for name, part in sorted(parts.items(), key=lambda item: not _is_active(item[1])):
+        commit_part(part, folder / name)
+
+
+def load_part(folder: Path, run_id: str | None = None) -> Part:
+    """The part of `run_id` if that is staged here, or else the committed one."""
+    path = _staged_path(folder, run_id) if run_id and run_id in staged_runs(folder) else folder / MANIFEST
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if (version := manifest.pop("format")) != FORMAT:
-            raise InputError(f"{folder} is in format {version}, and this vfl reads {FORMAT}. Upgrade vfl.")
+        manifest = read_manifest(path.read_bytes())
         digest = manifest.pop("weights_sha256")
         weights = _weights_path(folder, digest).read_bytes()
         if hashlib.sha256(weights).hexdigest() != digest:
@@ -71,30 +104,73 @@ def load_part(folder: Path) -> Part:
         manifest["roster"] = Roster(**manifest["roster"])
         manifest["disclosure"] = Disclosure(**manifest["disclosure"])
         return Part(**manifest, tensors=safetensors.numpy.load(weights))
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except LaterFormatError as error:
         raise InputError(
-            f"The model in {folder} cannot be read ({type(error).__name__}: {error}). "
+            f"{path} is in format {error}, and this vfl reads up to {FORMAT}. Upgrade vfl. "
+            "If no later vfl wrote it, it is damaged: copy the whole folder again."
+        ) from None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"The model in {folder} cannot be read: {path.name} or its weights are damaged ({cause}). "
             "Copy the whole folder again, or retrain."
         ) from error
 
 
-def load_parts(folder: Path, only: str | None = None) -> dict[str, Part]:
-    """The parts under a run's folder, or the one in a party's own folder."""
-    if holds_model(folder):
-        homes = [folder]
-    else:
-        homes = [path.parent for path in sorted(folder.glob(f"*/{MANIFEST}"))]
-        homes = [home for home in homes if only in (None, home.name)]
-    parts = {part.name: part for part in map(load_part, homes) if only in (None, part.name)}
-    if not parts:
-        whose = f' of party "{only}"' if only else ""
-        raise InputError(f"{folder} holds no finished model{whose}. Give the folder that training wrote.")
-    if len({part.run_id for part in parts.values()}) > 1:
-        runs = ", ".join(f'"{name}" from {part.run_id}' for name, part in parts.items())
+def load_runs(folder: Path, only: str | None = None) -> list[dict[str, Part]]:
+    """The parts of the model under a run's folder, or in a party's own.
+
+    A lone party cannot tell whether the active party has committed, so its staged parts follow, a run each.
+    """
+    homes = [folder] if _is_home(folder) else sorted(filter(_is_home, folder.glob("*")))
+    homes = [home for home in homes if home == folder or only in (None, home.name)]
+    runs = _runs_of_one(homes[0]) if len(homes) == 1 else _whole_run(folder, homes)
+    if runs := [parts for parts in runs if only in (None, *parts)]:
+        return runs
+    whose = f' of party "{only}"' if only else ""
+    remedy = "Give the folder that training wrote."
+    if any(Checkpoints.of_party(home).held() for home in homes):
+        remedy = "Finish its training with --resume (resume=True in Python)."
+    raise InputError(f"{folder} holds no finished model{whose}. {remedy}")
+
+
+def _runs_of_one(home: Path) -> list[dict[str, Part]]:
+    parts = [load_part(home)] if holds_model(home) else []
+    for run_id in staged_runs(home):
+        with suppress(InputError):  # damage to a part that may never be asked for
+            if not _is_active(staged := load_part(home, run_id)):
+                parts = [*(part for part in parts if part.run_id != run_id), staged]
+    return [{part.name: part} for part in parts]
+
+
+def _whole_run(folder: Path, homes: list[Path]) -> list[dict[str, Part]]:
+    """The run that an active party has committed, with the parts that its partners here hold of it."""
+    committed = {home: load_part(home) for home in homes if holds_model(home)}
+    whole = []
+    leaders = [part for part in committed.values() if _is_active(part)] or [*committed.values()][:1]
+    for leader in leaders:
+        staged = {
+            home: load_part(home, leader.run_id) for home in homes if leader.run_id in staged_runs(home)
+        }
+        parts = {part.name: part for part in (committed | staged).values() if part.run_id == leader.run_id}
+        if not any(part.name in set(leader.roster.holders) - set(parts) for part in committed.values()):
+            whole.append(parts)
+    if len(whole) != 1 and committed:
+        runs = ", ".join(f'"{part.name}" from {part.run_id}' for part in committed.values())
         raise InputError(f"{folder} mixes parts of different runs ({runs}). Keep those of one run.")
-    return parts
+    return whole
+
+
+def _is_home(folder: Path) -> bool:
+    return holds_model(folder) or bool(staged_runs(folder) or Checkpoints.of_party(folder).held())
+
+
+def _is_active(part: Part) -> bool:
+    return part.name == part.roster.active
+
+
+def _staged_path(folder: Path, run_id: str) -> Path:
+    return folder / f"staged-{run_id}.json"
 
 
 def _weights_path(folder: Path, digest: str) -> Path:

@@ -20,6 +20,10 @@ RunId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 class Holdings:
     checkpoints: tuple[tuple[RunId, int], ...] = ()
     finished: RunId | None = None
+    staged: tuple[RunId, ...] = ()  # parts that wait to be committed: see vfl.store.folder
+
+    def has_part_of(self, run_id: str) -> bool:
+        return run_id in (self.finished, *self.staged)
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,16 @@ START = Message("start", ACTIVE, PASSIVE, Json(Start, limit=1 << 10))
 def agree_start(net: Network, own: Holdings) -> Start:
     """`own` is empty unless this party was asked to resume."""
     if net.is_active:
-        start = _choose({net.name: own} | {peer.peer: peer.recv(HOLDINGS) for peer in net.passives})
+        start = _choose(
+            own.finished, {net.name: own} | {peer.peer: peer.recv(HOLDINGS) for peer in net.passives}
+        )
         for peer in net.passives:
             peer.send(START, start)
     else:
         net.active.send(HOLDINGS, own)
         start = net.active.recv(START)
         held = (
-            own.finished == start.run_id if start.finished else (start.run_id, start.step) in own.checkpoints
+            own.has_part_of(start.run_id) if start.finished else (start.run_id, start.step) in own.checkpoints
         )
         if ((start.finished or start.step) and not held) or start.lost not in (None, *net.roster.holders):
             raise net.active.broke_protocol("it chose a start that this party did not offer")
@@ -58,12 +64,13 @@ def agree_start(net: Network, own: Holdings) -> Start:
     return start
 
 
-def _choose(everyone: dict[str, Holdings]) -> Start:
-    finished = {holdings.finished for holdings in everyone.values()}
+def _choose(finished: str | None, everyone: dict[str, Holdings]) -> Start:
+    """`finished` is the run that the active party has committed."""
     checkpoints = [set(holdings.checkpoints) for holdings in everyone.values()]
     begun = set.union(*checkpoints)
-    if len(finished) == 1 and {run_id for run_id, _ in begun} <= finished and (run_id := finished.pop()):
-        return Start(run_id, finished=True)
+    is_whole = finished and all(holdings.has_part_of(finished) for holdings in everyone.values())
+    if finished and is_whole and {run_id for run_id, _ in begun} <= {finished}:
+        return Start(finished, finished=True)
     if common := set.intersection(*checkpoints):
         return Start(*max(common, key=lambda checkpoint: checkpoint[1]))
     # No break leaves parties two epochs apart. Starting again would cost the others their checkpoints.

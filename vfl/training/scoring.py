@@ -18,7 +18,7 @@ from parties.errors import InputError
 from parties.net import Network
 from parties.net.view import View
 from parties.party import Holder
-from parties.workers import open_workers
+from parties.workers import limit_threads, open_workers
 from vfl.plan.events import Notice, Progress
 from vfl.plan.handshake import shake_hands
 from vfl.plan.terms import Terms
@@ -46,12 +46,16 @@ class Request:
     folder: Path | None = None  # this party's own, for the ledger
     fallback: bool = False
     record: bool = False
+    others: tuple[Request, ...] = ()  # for a passive party's staged parts: the active party names the run
 
     def read(self) -> Table:
         party, preprocessor = self.party, Preprocessor.from_json(self.part.preprocessor)
         return load(
             party.data, party.spec, self.terms.ids, name=party.name, ids=party.ids, preprocessor=preprocessor
         )
+
+    def agreed(self) -> dict[str, Any]:
+        return {**self.terms.agreed(), "run_id": self.part.run_id}
 
     def own_model(self) -> Fallback | None:
         """The active party's model for rows that its partners lack, if it was asked for."""
@@ -85,41 +89,51 @@ class Scored:
 
 
 @contextmanager
-def open_scoring(request: Request, table: Table, net: Network, command: str) -> Iterator[Scoring]:
-    party, terms = request.party, request.terms
+def open_scoring(request: Request, table: Table | None, net: Network, command: str) -> Iterator[Scoring]:
+    """Without `table`, the party reads its own once it knows which run scores."""
     with ExitStack() as stack:
         if request.folder and os.access(request.folder, os.W_OK):
             stack.enter_context(keep_ledger(net, request.folder, command))
         elif request.folder:
             net.notify(Notice(f"{request.folder} is read-only, so no ledger is kept."))
-        shake_hands(net, command, {**terms.agreed(), "run_id": request.part.run_id})
+        offers = (request, *request.others)
+        request = offers[shake_hands(net, command, *(offer.agreed() for offer in offers))]
+        party, terms, family = request.party, request.terms, load_family(request.family)
         call_dealer(net, terms.level.on_shares)
+        stack.enter_context(limit_threads(party.threads))
+        table = _read(request, net) if table is None else table
         workers = stack.enter_context(open_workers(party.threads, scheduler=party.scheduler))
         with net.phase("align"):
             alignment = align(net, workers, party, table, dataclasses.replace(terms.align, min_overlap=0))
         with net.phase("predict"):
-            scorer = load_family(request.family).scorer(net, workers, terms, request.part, request.modules)
+            scorer = family.scorer(net, workers, terms, request.part, request.modules)
             yield Scoring(alignment.positions, scorer.prepare(table, alignment), scorer)
             scorer.close()
             barrier(net)
+
+
+def _read(request: Request, net: Network) -> Table:
+    with limit_threads(request.party.threads):
+        table = request.read()
+    for note in table.notes:
+        net.notify(Notice(note))
+    return table
 
 
 def predict_party(request: Request, net: Network) -> Scored:
     """A data holder's whole program. The active party gets one row for each of its table's."""
     view = record_view(net) if request.record else None
     net.notify(Progress("Reading"))
-    fallback, table = request.own_model(), request.read()
-    for note in table.notes:
-        net.notify(Notice(note))
+    fallback, table = request.own_model(), None if request.others else _read(request, net)
     with open_scoring(request, table, net, "predict") as scoring:
-        if net.is_active and not len(scoring.positions) and fallback is None:
+        if table is not None and net.is_active and not len(scoring.positions) and fallback is None:
             raise InputError(
                 f"No ID of {table.source} is common to all parties, so no row can be scored. "
                 f"{table.id_hint()} Or score from this party's columns alone with --fallback."
             )
         net.notify(Progress("Scoring"))
         scores = scoring.score(slice(None))
-    if not net.is_active:
+    if table is None or not net.is_active:
         return Scored(None, view)
     rows = np.arange(len(table))
     found = common_index(table, scoring.positions)

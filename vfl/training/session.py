@@ -1,12 +1,11 @@
 """One party's training run, from its file to its model folder, for any kind of model."""
 
-import fcntl
 import math
-import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +17,20 @@ from parties.crypto.paillier import backend
 from parties.crypto.randomness import derive
 from parties.data import Table, load
 from parties.errors import InputError
+from parties.files import occupy
 from parties.net import Network
 from parties.net.view import View
 from parties.party import Holder
-from parties.workers import Workers, open_workers
+from parties.workers import Workers, limit_threads, open_workers
 from psi.links import write_links
 from vfl.plan.events import Disclosed, Notice, Progress
 from vfl.plan.handshake import differences, flat, shake_hands
 from vfl.plan.options import to_json
 from vfl.plan.terms import Terms
 from vfl.store.checkpoints import Checkpoint, Checkpoints, Settled
-from vfl.store.folder import Part, holds_model, load_part, save_part
+from vfl.store.folder import Part, commit_part, holds_model, load_part, stage_part, staged_runs
 from vfl.training.dealing import call_dealer, record_view
-from vfl.training.family import Fitted, load_family
+from vfl.training.family import Family, Fitted, load_family
 from vfl.training.meeting import barrier, keep_ledger
 from vfl.training.resume import Holdings, Start, agree_start
 
@@ -116,7 +116,7 @@ class Session:
         if folder and checkpoint:
             self._check_unchanged(checkpoint.terms, self._own_terms(), checkpoint.data_hash)
             # A later one is of the attempt that broke. Its shares would not fit a partner's of this attempt.
-            _checkpoints(folder).drop_after(self.start.step)
+            Checkpoints.of_party(folder).drop_after(self.start.step)
         return derive("weights", str(self.order.terms.random_state).encode(), digest), checkpoint
 
     def checkpoint(self, step: int, tensors: dict[str, NDArray[Any]], notes: dict[str, Any]) -> None:
@@ -124,7 +124,7 @@ class Session:
             checkpoint = Checkpoint(
                 self.start.run_id, step, self._own_terms(), self.data_hash, notes, tensors, self.settled
             )
-            _checkpoints(self.order.folder).save(checkpoint)
+            Checkpoints.of_party(self.order.folder).save(checkpoint)
 
     def warn(self, texts: Iterable[str]) -> None:
         for text in texts:
@@ -152,7 +152,13 @@ class Session:
 
 def train_party(order: Order, net: Network) -> Outcome:
     """A data holder's whole program."""
-    family, party, began = load_family(order.family), order.party, time.perf_counter()
+    family = load_family(order.family)
+    with limit_threads(order.party.threads):  # once the family has loaded its libraries
+        return _train(family, order, net)
+
+
+def _train(family: Family, order: Order, net: Network) -> Outcome:
+    party, began = order.party, time.perf_counter()
     backend()  # a wrong VFL_BACKEND should not come to light after the training
     family.check(order.terms, net.roster, party, order.modules)
     net.notify(Disclosed(family.disclose(order.terms, net.roster).summary))
@@ -166,69 +172,59 @@ def train_party(order: Order, net: Network) -> Outcome:
     with ExitStack() as stack:
         if order.folder:
             stack.enter_context(keep_ledger(net, order.folder, "train"))
-            stack.enter_context(_occupy(order.folder))
+            stack.enter_context(occupy(order.folder))
         start = _shake_hands(net, order, holdings)
         workers = stack.enter_context(open_workers(party.threads, scheduler=party.scheduler))
         session = Session(net, order, workers, table, start, seconds, earlier=_earlier(order, start))
         del table  # a family may free it once its features are prepared
         try:
-            part = _part(session, family.train(session))
-            if order.folder:
-                save_part(part, order.folder)
+            part, is_new = _part(session, family.train(session)), True
         except _AlreadyFinishedError:
-            assert order.folder is not None
-            part = load_part(order.folder)
-            if _checkpoints(order.folder).held():  # it was stopped while saving, perhaps before the last file
-                save_part(part, order.folder)
+            assert isinstance(session.earlier, Part)
+            # Checkpoints or staged parts are left if it was stopped while saving.
+            part, is_new = session.earlier, bool(holdings.checkpoints or holdings.staged)
             net.notify(Notice(f"The run in {order.folder} has finished already. Nothing was trained again."))
         with net.phase("finish"):
-            barrier(net)  # checkpoints go only once every party holds its model
+            _save(net, part, order.folder if is_new else None)
         if order.folder:
             write_links(order.folder, session.links)
-            _checkpoints(order.folder).clear()
+            Checkpoints.of_party(order.folder).clear()
     return Outcome(part, net.bytes_sent, view, session.kept)
 
 
-@contextmanager
-def _occupy(folder: Path) -> Iterator[None]:
-    """Keeps a second run out of the folder, and removes the drafts that a killed one left."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another run is writing to {folder}. Stop it, or choose another folder."
-            ) from None
-        except OSError:
-            pass  # some network file systems have no locks
-        for draft in folder.rglob(".*.????????.tmp"):
-            draft.unlink()
-        yield
-    finally:
-        os.close(descriptor)
+def _save(net: Network, part: Part, folder: Path | None) -> None:
+    """The old model goes only once every party holds its new part."""
+    if folder is None:
+        return barrier(net)
+    stage_part(part, folder)
+    barrier(net, partial(commit_part, part, folder))
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def _checkpoints(folder: Path) -> Checkpoints:
-    return Checkpoints(folder / "checkpoints")
-
-
 def _earlier(order: Order, start: Start) -> Checkpoint | Part | None:
     if order.folder and start.finished:
-        return load_part(order.folder)
-    return _checkpoints(order.folder).load(start.run_id, start.step) if order.folder and start.step else None
+        return load_part(order.folder, start.run_id)
+    return (
+        Checkpoints.of_party(order.folder).load(start.run_id, start.step)
+        if order.folder and start.step
+        else None
+    )
 
 
 def _holdings(order: Order) -> Holdings:
     if not (order.folder and order.resume):
         _refuse_to_replace(order)
         return Holdings()
-    finished = load_part(order.folder).run_id if holds_model(order.folder) else None
-    return Holdings(tuple(_checkpoints(order.folder).held()), finished)
+    checkpoints, finished = Checkpoints.of_party(order.folder).held(), None
+    try:
+        finished = load_part(order.folder).run_id if holds_model(order.folder) else None
+    except InputError:
+        if not checkpoints:  # with them, the damaged model is being replaced
+            raise
+    return Holdings(tuple(checkpoints), finished, tuple(staged_runs(order.folder)))
 
 
 def _refuse_to_replace(order: Order) -> None:
@@ -249,7 +245,7 @@ def _shake_hands(net: Network, order: Order, holdings: Holdings) -> Start:
                 net.notify(
                     Notice("No checkpoint is held by every party, so training starts from the beginning.")
                 )
-            elif order.folder and not order.overwrite and _checkpoints(order.folder).held():
+            elif order.folder and not order.overwrite and Checkpoints.of_party(order.folder).held():
                 text = (
                     "holds an unfinished run, which this one replaces. To keep it, stop now and use --resume."
                 )

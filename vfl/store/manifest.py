@@ -1,0 +1,44 @@
+"""The text of `model.json`: its format and its checksum.
+
+The checksum finds damage. It is no signature: whoever may write the file can write a checksum too.
+"""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+FORMAT = 2
+
+
+class LaterFormatError(Exception):
+    """The text is of a format that this code does not know."""
+
+
+def write_manifest(fields: Mapping[str, Any]) -> bytes:
+    plain = json.loads(json.dumps({"format": FORMAT, **fields}, allow_nan=False, default=dataclasses.asdict))
+    return json.dumps({**plain, "sha256": _checksum(plain)}, indent=1, ensure_ascii=False).encode()
+
+
+def read_manifest(text: bytes) -> dict[str, Any]:
+    """The fields. Damage raises ValueError, or whatever a missing or mistyped key does."""
+    fields: dict[str, Any] = json.loads(text)
+    version, stored = fields["format"], fields.pop("sha256", None)
+    is_sound = stored == _checksum({**fields, "format": FORMAT})
+    if type(version) is not int or version < 1 or (is_sound and version != FORMAT):
+        raise ValueError("its format number has been changed")
+    if version > FORMAT:
+        raise LaterFormatError(version)
+    is_format_1 = (
+        version == 1 and stored is None and "summary" not in fields["disclosure"]
+    )  # which had neither
+    if not (is_sound or is_format_1):
+        raise ValueError("its content does not match its checksum")
+    del fields["format"]
+    return fields
+
+
+def _checksum(fields: Mapping[str, Any]) -> str:
+    """Of the values and their order, so that other line ends or indents do no harm."""
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
