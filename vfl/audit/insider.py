@@ -23,8 +23,12 @@ class Step:
     number: int  # of updates before it, which seeds any dropout
     rows: Rows
     records: list[Record] = field(default_factory=list)  # but for those that are uniformly random
-    weights: list[Tensor] = field(default_factory=list)  # a passive party's trained ones, before the update,
+    rate: float = 0.0  # the learning rate that the terms give
+    weights: list[Tensor] = field(default_factory=list)  # the party's trained ones, before the update,
     gradients: list[Tensor] = field(default_factory=list)  # and their gradient, where the level opens it
+    # At the active party, where embeddings are visible: each passive party's (or their masked sum), and δ.
+    embeddings: list[Tensor] = field(default_factory=list)
+    deltas: list[Tensor] = field(default_factory=list)
 
 
 @dataclass
@@ -39,6 +43,8 @@ class Insider:
     steps: list[Step] = field(default_factory=list)
     opaque: int = 0  # messages that were ciphertexts, or could not be told from uniform noise
     bottom: nn.Module | None = None  # as trained, where the level gives it to its owner
+    head: nn.Module | None = None  # the active party's, where it sees gradients and no embeddings
+    weight_decay: float = 0.0
     predictions: Floats | None = None  # the active party's, for the validation rows
     # Batches beyond the attacked ones are never scored, but an attacker learns from them too.
     other_inputs: NDArray[np.float32] | None = None

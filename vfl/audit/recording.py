@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -22,6 +22,7 @@ from vfl.levels.role import Batch, Role
 from vfl.levels.schedules.turns import ActiveTurns
 from vfl.levels.visible import VisibleRole
 from vfl.levels.wrapper import Wrapper
+from vfl.mpc.sgd import half_cosine
 from vfl.nn.layers import trained
 from vfl.plan.options import Count
 from vfl.training.method import Method
@@ -65,7 +66,7 @@ class Recorder(Method):
         rows = plan.batch(count - 1).stop
         inputs = np.array(feed.x[:rows]), np.array(feed.x_validation[: self.rows])
         insider = Insider(run.net.name, side.shapes, side.model.additive, side.model.seed, *inputs)
-        insider.linked = side.model.candidates
+        insider.linked, insider.weight_decay = side.model.candidates, plan.weight_decay
         insider.other_inputs = np.array(feed.x[rows : plan.batch(followed - 1).stop])
         run.session.kept["recording"] = Recording(
             insider,
@@ -84,7 +85,9 @@ def _affordable(run: Run) -> int:
         return 0
     step = 2 * shapes.bottoms[run.net.name].weights
     if run.net.is_active:
-        step += 3 * plan.largest_batch * sum(shapes.bottoms[name].outputs for name in run.net.roster.passives)
+        step += 2 * shapes.head.weights + 2 * plan.largest_batch * sum(
+            shapes.bottoms[name].outputs for name in run.net.roster.passives
+        )
     return min(plan.batches, MAX_VALUES // (plan.epochs * step + plan.largest_batch * run.feed.x[0].size + 1))
 
 
@@ -118,13 +121,15 @@ class _Watched(Wrapper[Role]):
             self._level = self._level.inner
         self._epoch = 0
         self._step: Step | None = None  # while a followed batch is under way
-        self._listening = False  # to its messages
+        self._listening = False  # to its messages, which are kept of attacked batches alone
         self._latest: dict[int, Step] = {}
         self._exchanges = Exchanges()
         self._predictions: list[Tensor] = []
         if not self._watch_decoded():
             self.net.traffic.taps.append(self._hear)
-        if not self.net.is_active:
+        if self.net.is_active and isinstance(self._level, VisibleRole):
+            self._watch_deltas()
+        else:
             self._watch_gradients()
 
     def step(self, batch: Batch) -> float | None:
@@ -136,9 +141,11 @@ class _Watched(Wrapper[Role]):
             y = None if feed.y is None else feed.y[rows]
             batch = dataclasses.replace(batch, x=torch.tensor(feed.x[rows]), y=y)
         step = self._step = self._latest[batch.index] = Step(self._epoch, self.model.steps, rows)
+        decay = half_cosine(batch.progress) if self._run.terms.learning_rate_decay else 1.0
+        step.rate = self._run.plan.learning_rate * decay
         attacked = rows[0] < len(self._insider.inputs)
         (self._insider.steps if attacked else self._insider.other_steps).append(step)
-        self._listening = attacked or (self.net.is_active and not self._run.terms.level.on_shares)
+        self._listening = attacked
         loss = self.inner.step(batch)
         for key in list(self._exchanges.groups):
             self._screen(step, key)
@@ -166,6 +173,8 @@ class _Watched(Wrapper[Role]):
         self.inner.finish()
         if self._run.terms.level.name != "P4":
             self._insider.bottom = copy.deepcopy(self.model.bottom).eval()
+        if self.net.is_active and any(step.gradients for step in self._insider.steps):
+            self._insider.head = copy.deepcopy(self.model.head).eval()
 
     def _held_ahead(self, step: Step) -> bool:
         """Whether the step used embeddings that had all come before training, as in one-shot training."""
@@ -208,9 +217,25 @@ class _Watched(Wrapper[Role]):
         if step := self._latest.get(batch.index):
             step.records.append(Record(peer, False, "train", "decoded", values.copy(), values.nbytes))
 
+    def _watch_deltas(self) -> None:
+        """Keeps the head's inputs, and each δ as it leaves, after this party's defences."""
+
+        def computed(
+            result: tuple[float, list[Tensor]], batch: Batch, seen: Sequence[Tensor], *_: object
+        ) -> None:
+            if step := self._step:
+                step.embeddings, step.deltas = [h.detach() for h in seen], list(result[1])
+
+        def released(sent: Tensor, batch: Batch, delta: Tensor) -> None:
+            if step := self._step:
+                step.deltas = [sent if raw is delta else raw for raw in step.deltas]
+
+        _watch(self._level, "head_gradients", computed)
+        _watch(self._level, "release", released)
+
     def _watch_gradients(self) -> None:
-        """Keeps the part of each update's gradient that came from the active party."""
-        parameters, update = trained(self.model.bottom), self.model.step
+        """Keeps each update's gradient, less the part that came from this party's own penalties."""
+        parameters, update = trained(self.model), self.model.step
         own: list[Tensor] = []
 
         def note_penalties(terms: list[Tensor], *arguments: object) -> None:
