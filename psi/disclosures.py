@@ -59,12 +59,14 @@ def _fuzzy(terms: Terms) -> list[str]:
         "An active party that puts a guessed person in its own file learns whether the passive party has "
         "someone alike, and in what they agree.",
         "The passive party gets its linked rows in the order of a public hash of the active party's IDs. The "
-        "active party gets rows that share a band in the order of that hash of the passive party's IDs.",
+        "active party gets rows that share a band in the order of that hash of the passive party's IDs. "
+        "Where IDs can be guessed, as serial numbers can, that order narrows down a row's ID.",
     ]
     if terms.top_k > 1:
         sentences.append(
             f"For each linked row of the active party, the passive party learns up to {terms.top_k} of its "
-            "own rows that resemble it, and how many bands agree with each."
+            "own rows that resemble it, the strongest first, and how many bands agree with each. So it also "
+            "learns how many of the active party's rows resemble each of its own."
         )
     if terms.min_overlap > 1:
         sentences.append(
@@ -81,7 +83,9 @@ def _by_field(terms: Terms) -> list[str]:
         f"rows that agree with it on {terms.min_bands} bands or more. Of each such row, linked or not, the "
         "active party learns how many words each match column has, which of its own row's words and dates "
         "are in it, spaced alike or not, and at which column and place. So it learns, say, that someone else "
-        "of that surname lives at that address. Raising min_bands shows it fewer such rows.",
+        "of that surname lives at that address. A row keeps its handle, so what several comparisons show of "
+        "it adds up, and can be all of it. Raising min_bands shows it fewer such rows. The passive party "
+        "cannot see which rows and words are asked about, so it cannot check these bounds.",
         "It also learns which of its words are nearly there, where, and how: but for one character on "
         f"either side (of the first {LONGEST_WORD}), as an initial, as six digits with day and month "
         "exchanged, or by the first or last 8 of 16 or more letters. That leaves few guesses at the other "

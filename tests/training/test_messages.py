@@ -76,4 +76,4 @@ def test_the_masked_sum_hides_each_embedding_in_training_validation_and_predicti
 def test_concatenated_embeddings_are_disclosed_as_visible():
     model = fit("P2", frames(parties=3), combine="concat")
     assert len(model.views_["bank"].received("embedding", "train")) == 2
-    assert 'The embedding of every row from "shop", "telco"' in model.disclosure_
+    assert 'The embedding of every row from "shop" and "telco"' in model.disclosure_

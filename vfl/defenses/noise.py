@@ -56,8 +56,8 @@ class _RowNoise(Defense):
             f"the {releases:,} release(s) of that row's own {_released(role)} to one partner in this run, "
             "with no gain from sampling, since partners know each batch. It takes the weights as given: the "
             f"{trained} trains on the data without noise. What a row does to other rows, through that or "
-            "through anything computed over a batch (an earlier defence, a penalty, batch normalisation, "
-            "balanced class weights), is not covered."
+            "through anything computed over many rows (the preprocessing, an earlier defence, a penalty, "
+            "batch normalisation, balanced class weights), is not covered."
         )
         if role == "passive":
             covers += " Each later prediction of a row is one more release."
@@ -132,7 +132,8 @@ class DecryptionNoise(Defense):
         return (
             f"Each row's gradient is clipped to length {self.clip:g}, and each sum over a batch gets fresh "
             f"Gaussian noise of scale {self.noise * self.clip:g} as it is decrypted. No ε is claimed: a row "
-            "counts in that sum by the size of the partner's inputs, which only the partner knows."
+            "counts in that sum by the size of the partner's inputs, which only the partner knows. Batches "
+            "keep their rows, so the noise partly averages out over the epochs."
         )
 
 

@@ -131,7 +131,8 @@ predictor = visible.predictor
 def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
     facts = visible.disclose_embeddings(terms, roster) + passives_learn(
         roster,
-        "The label of every training row, any class weights, and the head's weights at every step.",
+        "The label of every training row, any class weights, and the head's weights at every step. With the "
+        "embeddings below, that gives it the model's prediction for each of those rows, and the loss.",
         "Every other party's embedding of every training row, with all that these give away. In splitVFL the "
         "active party's embedding is its prepared columns themselves, unless it has a bottom.",
     )

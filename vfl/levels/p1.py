@@ -132,9 +132,9 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
         "The gradient of the loss for every training row. Its sign, size and direction give away that row's "
         "label, and with it the class frequencies: treat the labels as shared. P2 hides these gradients.",
         "The model's error on every training row, and so the training loss and any class weights. In aggVFL "
-        "that gives the sum of the other parties' outputs exactly, in every epoch, and so can give their "
-        "columns away as embeddings do. In splitVFL the gradients depend on the head and the others' "
-        "columns, and can show something of both.",
+        "that gives the sum of the other parties' outputs exactly (in regression, less the label), in every "
+        "epoch, and so can give their columns away as embeddings do. In splitVFL the error comes multiplied "
+        "by the head's slope, so the gradients can show something of the head and of the others' columns.",
     )
     labels = (
         f"Unless a defence hides it, {names(roster.passives)} can read the label of every training row from "

@@ -190,7 +190,7 @@ def disclose(method: SelectFeatures, terms: NetworkTerms, roster: Roster) -> lis
         roster,
         f"For feature selection, how many columns each passive party has, and for each the count of every "
         f"class in each of {method.bins} bins. Columns and bins come unnamed and shuffled. A class with one "
-        "or two rows shows the size of their bins.",
+        "or two rows shows the size of their bins, and a column of few values shows how many rows have each.",
     )
     return facts + passives_learn(
         roster,

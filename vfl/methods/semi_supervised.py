@@ -179,5 +179,7 @@ def disclose(method: SemiSupervised, terms: NetworkTerms, roster: Roster) -> lis
         "ID of those rows, but all that is said above of embeddings holds for them.",
     )
     return facts + passives_learn(
-        roster, "A gradient for each of its other rows, which gives away the label that was guessed for it."
+        roster,
+        "A gradient for each of its other rows, which gives away the label that was guessed for it from the "
+        "true labels of its nearest rows.",
     )

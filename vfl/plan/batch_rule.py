@@ -167,11 +167,15 @@ def disclose_rule(roster: Roster) -> list[Fact]:
         "warning, and the smallest are refused, unless the party at risk sets allow_small_batches. The rule "
         "narrows the leak, and does not close it.",
         "The rule counts one epoch. A head or a bottom with hidden layers gives new equations in every "
-        "epoch, as its slopes change. So does training again on other rows, or with another batch size.",
+        "epoch, as its slopes change. So does training again on other rows, or with another batch size. Late "
+        "in training, two epochs' sums can differ mainly by the few rows that crossed the kink of a ReLU, "
+        "which singles those rows out.",
+        "Under a linear head the rule counts one output. With more than two classes, a party gets that many "
+        "equations for each class.",
         f'The sums are exact. If "{roster.active}" has no columns and the head is linear, the first step\'s '
         "sums settle every label, and only the cost of solving them protects it. Default batches are then "
         f"twice as large, and fewer than {KNAPSACK_ROWS} rows, or than {ROWS_PER_UNIT} for each equation, "
-        "get a warning.",
+        "get a warning. A few columns of few values each hardly blur those sums, and get no such care.",
         "A row that stands out in its batch, by a rare class, a rare category or an extreme value, can be "
         "exposed whatever the batch's size. By default a party pools or codes its rare categories; it can "
         "keep them with rare_threshold, and its partners are not told.",

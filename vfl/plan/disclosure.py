@@ -11,6 +11,11 @@ from parties.net import Roster
 
 EVERYONE = "Every party with data learns"
 LIMITS = "Assumptions and limits"
+BREAKS = (
+    "If a run stops: which party stopped it, and the kind of fault, such as its own data or divergence, but "
+    "never the error's text. On resuming, the last epoch that all have saved; the active party also learns "
+    "which runs and epochs each of the others holds."
+)
 _UNSAID = "This level does not sum that up. Read the details."
 
 

@@ -115,7 +115,8 @@ def _disclosure(terms: NetworkTerms, roster: Roster, run: Run | None, defenses: 
         Fact(
             EVERYONE,
             "The agreed terms, each batch's rows, the kind of task and its number of classes, the kinds and "
-            "sizes of every party's trained layers, and how long each step takes.",
+            "sizes of every party's trained layers (and so its number of prepared features), and how long "
+            "each step takes.",
         )
     )
     facts += active_learns(roster, "The predictions for validation rows and for every row that it scores.")

@@ -21,7 +21,7 @@ from parties.net import ACTIVE, PASSIVE, Array, Message, Network, Roster
 from parties.party import Holder
 from parties.workers import Workers
 from psi.links import links_table
-from vfl.plan.disclosure import EVERYONE, Fact, Topic, limits, passives_learn
+from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
 from vfl.training.session import Session
@@ -199,14 +199,18 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
     facts.append(Fact(Topic.CUSTOMERS, _customers(terms, roster)))
     facts += passives_learn(
         roster,
-        "Which common rows have a label, which are held out for validation, and which are scored later.",
+        "Which common rows have a label, and which are held out for validation. Later, which rows are "
+        "scored, when and how often.",
     )
-    if terms.align.min_overlap > 1:
-        facts += limits("Prediction and serving align again, with no minimum overlap.")
+    facts += limits(
+        "Prediction and serving align again, and show the same of the files that they are given"
+        + (", with no minimum overlap." if terms.align.min_overlap > 1 else ".")
+    )
     if terms.early_stopping:
         facts += passives_learn(
             roster, "After each epoch, whether the validation loss was the best so far (for early stopping)."
         )
+    facts.append(Fact(EVERYONE, BREAKS))
     return facts + limits(
         "Parties are assumed to follow the protocol while studying all that they see. One that cheats, or "
         "reads another's memory on a shared machine, is not guarded against."
@@ -217,12 +221,12 @@ def _customers(terms: Terms, roster: Roster) -> str:
     others = "all the others" if roster.passives[1:] else "the other"
     if terms.align.method == "fuzzy":
         return (
-            "Each party learns which of its own people are linked, and which of those are scored later. The "
-            "active party also learns parts of the match_columns of people who only resemble its own; exact "
-            "IDs close that."
+            "Each party learns how many people the other has, which of its own are linked, and which of "
+            "those are scored later. The active party also learns parts of the match_columns of people who "
+            "resemble its own, linked or not; exact IDs close that."
         )
     return (
-        f"Each party learns which of its own people are known to {others} too, and which of those are scored "
-        "later. No setting closes that in training or scoring"
+        f"Each party learns which of its own people are known to {others} too, which of those are scored "
+        "later, and how many people each party has. No setting closes that in training or scoring"
         + ("." if roster.passives[1:] else "; vfl align --count-only shows only how many IDs are common.")
     )

@@ -57,7 +57,7 @@ _ACTIVE = (
     "column of few values is their number. It learns no column's name, threshold or category.",
     "For each node that may be split, and each bin of those columns, in the order of their values: how many "
     "sampled rows it holds, and the sums of their gradients and hessians. It knows every row's gradient, so "
-    "it can tell which rows are in a bin that holds few, and which have gaps.",
+    "it can tell which rows are in a bin that holds few, and which have missing values.",
     "Each split's column and bins, and the side that every training and validation row of its node takes.",
     "For every row that it scores: the prediction, and the side that the row takes at each passive party's "
     "splits, except those that the same party's higher splits keep it from.",
@@ -72,8 +72,9 @@ def _passive(terms: BoostTerms, roster: Roster) -> list[str]:
     texts = [
         f"For {trees}: which training and validation rows share a node, and whether {makers} made it. It is "
         "not shown another party's split whose two sides are both too deep or too small to split again.",
-        "Which of its columns each tree may use, and its own splits. It is sent no gain or leaf value, "
-        "and no other party's column or threshold.",
+        "Which of its columns each tree may use, which under column_fraction shows how many columns the "
+        "others have. Its own splits, which show the columns, thresholds and groups of categories that bear "
+        "on the labels. It is sent no gain or leaf value, and no other party's column or threshold.",
     ]
     if terms.key_bits:
         texts.append(

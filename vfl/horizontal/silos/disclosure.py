@@ -4,13 +4,13 @@ from parties.data.columns import FEW
 from parties.data.rarity import RARE
 from parties.net import Roster
 from vfl.horizontal.terms import FedTerms
-from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, Topic, active_learns, limits
+from vfl.plan.disclosure import BREAKS, EVERYONE, Disclosure, Fact, Topic, active_learns, limits
 
 
 def disclose(terms: FedTerms, roster: Roster, epsilon: float | None = None) -> Disclosure:
     """`epsilon` is known once the rounds are."""
     size = terms.cohort_size(len(roster.holders))
-    facts = _summary(terms, roster) + [Fact(EVERYONE, text) for text in _to_everyone(terms)]
+    facts = _summary(terms, roster) + [Fact(EVERYONE, text) for text in (*_to_everyone(terms), BREAKS)]
     facts += active_learns(
         roster,
         f"Each silo's classes, and the names of the categories that fill {RARE:.1%} of its training rows and "
@@ -45,7 +45,7 @@ def disclose(terms: FedTerms, roster: Roster, epsilon: float | None = None) -> D
     if terms.is_robust:
         facts += limits(
             f"The rule {terms.aggregation.kind} withstands a minority of false updates. It does not guard "
-            "the agreed scaling or the figures against false totals, and any silo can stop the run."
+            "the agreed scaling or the metrics against false totals, and any silo can stop the run."
         )
     if privacy := terms.privacy:
         spent = "differential privacy" if epsilon is None else f"ε = {epsilon:.3g}"
@@ -53,7 +53,7 @@ def disclose(terms: FedTerms, roster: Roster, epsilon: float | None = None) -> D
             f"The server adds noise. Given the agreed scaling, the models have {spent} at δ = "
             f"{privacy.delta:g} for all updates of any one silo, against zero updates in their place. Silos "
             "know who takes part in a round, so no gain from sampling is claimed. This does not bind the "
-            "server, and does not cover the names, totals and validation figures above."
+            "server, and does not cover the names, totals and validation metrics above."
         )
     return Disclosure.of(f"Who learns what: FedAvg at {terms.level.name}", facts)
 
@@ -80,15 +80,17 @@ def _summary(terms: FedTerms, roster: Roster) -> list[Fact]:
 
 def _to_everyone(terms: FedTerms) -> list[str]:
     texts = [
-        "The agreed terms, the module's layers, the global model after every round, which silos take part "
-        "in each round, and how long each takes, which hints at a silo's number of rows.",
+        "The agreed terms, the module's layers and a hash of any frozen weights, the global model after "
+        "every round, which silos take part in each round, and how long each takes, which hints at a silo's "
+        "number of rows.",
         "Each silo's column names and kinds, apart from those that it drops; for images, their shape and "
         "scale.",
         f"The classes of all silos, and the name of every category that fills {RARE:.1%} of any one silo's "
         "training rows (two rows at least), even if the model then pools it or leaves its column out.",
         "Totals over all silos, summed under masks: the numbers of training, validation and unlabelled "
-        "rows; the count of each of those categories, and of gaps; for each numeric column its gaps, its "
-        "outliers, the rows off its centre, its first three moments, two of its asinh, and the means of "
+        "rows; the count of each of those categories, and of each column's missing values; for each numeric "
+        "column the counts of its outliers and of the rows off its centre, its first three moments, two of "
+        "its asinh, and the means of "
         f"the silos' medians and median distances; how many silos have over {FEW} distinct labels; and for "
         "regression the label's mean and deviation.",
     ]
@@ -110,7 +112,7 @@ def _to_everyone(terms: FedTerms) -> list[str]:
 
 
 def has_baseline(terms: FedTerms) -> bool:
-    """Under privacy there is none: its figures would come from models that got no noise."""
+    """Under privacy there is none: its metrics would come from models that got no noise."""
     return bool(terms.baseline and terms.validation_fraction and not terms.privacy)
 
 

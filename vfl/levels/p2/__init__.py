@@ -62,7 +62,8 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
             "Through those sums, how its columns relate to the labels, the class frequencies, and a guess at "
             "each training row's label. Every number is an equation in the labels of its batch: the party "
             "does not know the head, but it can fit a stand-in for it, and needs no known label for that. "
-            "The sums depend on the head and on the other parties' columns too, and say something of both.",
+            "The sums depend on the head and on the other parties' columns too, and say something of both: "
+            "over the epochs of a linear model, how those columns correlate with its own in each batch.",
         ),
         *disclose_rule(roster),
         *limits(

@@ -64,7 +64,10 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
 
 def _summary(level: str, roster: Roster) -> list[Fact]:
     passives, active = names(roster.passives), f'"{roster.active}"'
-    predictions = f"Each prediction tells {active} something of that row's columns, which no setting closes."
+    predictions = (
+        f"Each prediction tells {active} something of that row's columns, and scoring the row repeatedly "
+        "can tell it all that the model uses of them. No setting closes that."
+    )
     labels, columns = {
         "P2-hidden": (
             f"From gradients summed over batches, {passives} can guess labels better than alone, and very "
@@ -75,7 +78,8 @@ def _summary(level: str, roster: Roster) -> list[Fact]:
         ),
         "P3": (
             f"From final weights, {passives} can tell how their own columns relate to the labels, and so "
-            'guess labels about as well as those columns predict them. level = "P4" closes that.',
+            "guess labels as well as those columns predict them, or better where rows are few for each "
+            'weight. level = "P4" closes that.',
             f"{active} is shown no embedding and no gradient. Its final weights say something of all rows "
             'together, which level = "P4" closes.',
         ),
@@ -98,7 +102,8 @@ def _from_predictions(terms: NetworkTerms) -> str:
         )
     return (
         "What a prediction says of the passive parties' embeddings of that row, given that it knows the head "
-        "and its own features."
+        "and its own features. By scoring the row again with its own columns changed, which the others "
+        "cannot see, it gets more equations, and can solve for all that the head uses of those embeddings."
     )
 
 
@@ -111,8 +116,9 @@ def _source(terms: NetworkTerms, roster: Roster) -> list[Fact]:
     return [
         Fact(
             learns(roster.dealer),
-            "Only shapes: the layers' kinds and sizes, the number of rows in each batch and prediction, and "
-            "the order of batches. It holds no data and receives no ID, feature, label, weight or share.",
+            "Only shapes and times: the parties' names, the layers' kinds and sizes, the kind of task, the "
+            "number of rows in each batch and prediction, the order of batches, and when each runs. It holds "
+            "no data and receives no ID, feature, label, weight or share.",
         ),
         *limits(
             f'The dealer "{roster.dealer}" knows every mask. It must collude with nobody, and must not see '
