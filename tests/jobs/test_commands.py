@@ -11,6 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 from tests.tables import frames, write_job
 
+TOPICS = ("Labels: ", "Partners' columns: ", "List of customers: ")
+
 
 def vfl(*arguments, status=0):
     done = subprocess.run([sys.executable, "-m", "vfl", *map(str, arguments)], capture_output=True, text=True)
@@ -98,10 +100,21 @@ def test_bad_input_is_one_error_with_status_2_and_leaves_earlier_output(trained,
     assert before.items() <= files(tmp_path / "run").items()
 
 
+@pytest.mark.parametrize("command", ["check", "train"])
+def test_the_disclosures_three_lines_come_first(command, tmp_path):
+    job = write_job(tmp_path, frames())
+    done = vfl(command, job, *["--out", tmp_path / "run"] * (command == "train"))
+    shown = done.stderr if command == "train" else done.stdout + done.stderr
+    places = [shown.index(words) for words in (*TOPICS, "Reading..." if command == "train" else "bank.csv")]
+    assert places == sorted(places)
+
+
 def test_the_demo_shows_the_gain_and_who_learned_what():
     done = vfl("demo", "--json")
     report = json.loads(done.stdout)
     assert report["level"] == "P2"
     assert report["metrics"]["auc"] > report["baseline"]["auc"] + 0.05
-    assert '"lab" learns' in done.stderr
+    assert report["warnings"] == []
+    places = [done.stderr.index(words) for words in (*TOPICS, "Reading...", "disclosure.txt")]
+    assert places == sorted(places)
     assert "unmatched" in done.stderr

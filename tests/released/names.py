@@ -3,12 +3,17 @@
 import ast
 import importlib
 import inspect
-import pkgutil
 import re
 from pathlib import Path
 
 LISTING = Path(__file__).parent / "names.txt"
 PACKAGES = ("vfl", "psi", "parties")
+# Those that had an __all__. They are named, since a package that has moved is not found by walking folders.
+WITH_ALL = [
+    *("vfl", "vfl.audit", "vfl.compression", "vfl.defenses", "vfl.horizontal", "vfl.levels"),
+    *("vfl.levels.shares", "vfl.methods", "vfl.trees", "psi", "parties.crypto.paillier", "parties.data"),
+    *("parties.net", "parties.ot", "parties.runners"),
+]
 
 # What the manual names or hands to the reader, beside each package's __all__.
 IN_THE_MANUAL = [
@@ -43,12 +48,8 @@ IN_THE_MANUAL = [
 def listing():
     """Every public name of the code at hand."""
     paths = list(IN_THE_MANUAL)
-    for root in map(importlib.import_module, PACKAGES):
-        inner = [
-            entry.name for entry in pkgutil.walk_packages(root.__path__, f"{root.__name__}.") if entry.ispkg
-        ]
-        for package in [root, *map(importlib.import_module, inner)]:
-            paths += [f"{package.__name__}.{name}" for name in getattr(package, "__all__", ())]
+    for package in WITH_ALL:
+        paths += [f"{package}.{name}" for name in importlib.import_module(package).__all__]
     return {path + name: text for path in sorted(set(paths)) for name, text in describe(path).items()}
 
 
