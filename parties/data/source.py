@@ -49,6 +49,7 @@ class Source:
         self.array: NDArray[Any] | None = None  # features that are not columns, such as images
         self.row_shape: tuple[int, ...] | None = None  # where the features came as an array
         self.keeps_shape = False
+        self.index: Any = next((given.index for given in (data, ids) if hasattr(given, "iloc")), None)
         self.reader: Reader
         if isinstance(data, str | os.PathLike):
             if ids is not None or labels is not None:

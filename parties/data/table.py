@@ -14,6 +14,7 @@ from parties.data.columns import Column
 from parties.data.frames import Frame
 from parties.data.ids import id_hint
 from parties.data.labels import Labels
+from parties.data.names import header_key
 from parties.data.source import Source
 from parties.data.spec import IdRules, TableSpec
 from parties.data.text import as_text, tidy
@@ -72,6 +73,18 @@ class Table:
         ]
         names = [self.origin.header.names[position] for position in positions]
         return pd.DataFrame({name: s.reset_index(drop=True) for name, s in zip(names, series, strict=True)})
+
+    def indexed(self, frame: "pd.DataFrame", rows: Rows) -> "pd.DataFrame":
+        """A frame with a row for each of `rows`, under their index if the table came from pandas.
+
+        A level named like an ID column, or any other column of the frame, loses its name: pandas refuses to
+        merge on a name that is both.
+        """
+        if self.origin.index is None:
+            return frame
+        index, taken = self.origin.index.take(rows), {header_key(name) for name in frame.columns}
+        names = [None if header_key(str(name)) in taken else name for name in index.names]
+        return frame.set_axis(index.set_names(names))
 
     def text(self, columns: Sequence[str]) -> pa.Table:
         """Any of the source's columns as tidy text, with nulls in the gaps. The source is read again."""

@@ -249,8 +249,8 @@ class Estimator:
             fallback: score unmatched rows from the active party's columns alone.
 
         Returns:
-            The ID columns, `status`, `prediction`, and `p_<class>` for each class. It has no rows on a host
-            where the active party does not run.
+            The ID columns, `status`, `prediction`, and `p_<class>` for each class, under the index of the
+            active party's DataFrame. It has no rows on a host where the active party does not run.
         """
         import pandas as pd
 

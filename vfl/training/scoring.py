@@ -174,4 +174,4 @@ def score_frame(
             decoded["prediction"] = decoded["prediction"].convert_dtypes()
         decoded = decoded[~unscored].reindex(decoded.index)
     ids = table.id_frame().iloc[rows].reset_index(drop=True)
-    return pd.concat([ids, pd.DataFrame({"status": status}), decoded], axis=1)
+    return table.indexed(pd.concat([ids, pd.DataFrame({"status": status}), decoded], axis=1), rows)
