@@ -43,7 +43,6 @@ class Insider:
     steps: list[Step] = field(default_factory=list)
     opaque: int = 0  # messages that were ciphertexts, or could not be told from uniform noise
     bottom: nn.Module | None = None  # as trained, where the level gives it to its owner
-    head: nn.Module | None = None  # the active party's, where it sees gradients and no embeddings
     weight_decay: float = 0.0
     predictions: Floats | None = None  # the active party's, for the validation rows
     # Batches beyond the attacked ones are never scored, but an attacker learns from them too.

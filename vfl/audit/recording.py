@@ -173,8 +173,6 @@ class _Watched(Wrapper[Role]):
         self.inner.finish()
         if self._run.terms.level.name != "P4":
             self._insider.bottom = copy.deepcopy(self.model.bottom).eval()
-        if self.net.is_active and any(step.gradients for step in self._insider.steps):
-            self._insider.head = copy.deepcopy(self.model.head).eval()
 
     def _held_ahead(self, step: Step) -> bool:
         """Whether the step used embeddings that had all come before training, as in one-shot training."""
