@@ -1,8 +1,9 @@
 """A party's table read once for alignment: only a hash of each ID stays in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from parties.crypto.symmetric import Blocks
 from parties.data.cells import Gaps
 from parties.data.ids import combine
 from parties.data.names import Header
+from parties.data.spellings import sample_ids, spelling_notes
 from parties.data.text import tidy
 from parties.data.vectors import among, concatenate, nullify
 from parties.errors import InputError
@@ -29,6 +31,7 @@ class ScannedTable:
     notes: list[str]
     hint: str  # the look of the IDs, for when none match
     id_columns: list[int]
+    spelling_notes: Callable[[], list[str]]  # for when some rows do not match
 
 
 @contextmanager
@@ -39,10 +42,11 @@ def open_table(
     id_columns = [header.find(name, "id_column names") for name in spec.id_columns]
     matched = [header.find(name, "match_columns names") for name in match_columns]
     with closing(Spool()) as spool:
-        parts = []
+        parts, samples = [], []
         for batch in scan:
             parts.append(HashedIds.of(combine(batch.select(id_columns).columns, rules)))
             spool.append(batch)
+            samples.append(sample_ids(batch.select(id_columns).columns, spool.rows))
             if matched and spool.rows > MAX_FUZZY_ROWS:
                 raise InputError(
                     f"{scan.source} has over {MAX_FUZZY_ROWS:,} rows, the limit for fuzzy matching. "
@@ -57,7 +61,9 @@ def open_table(
         notes = data.id_notes(scan.source, spec.duplicates, spool.rows - filled, filled - len(ids.digests))
         fields = _fields(spool, matched, spec).rename_columns(list(match_columns)) if matched else None
         hint = data.id_hint(scan.source, spool[0].select(id_columns).columns, rules)
-        yield ScannedTable(ids, spool, fields, scan.notes + notes, hint, id_columns)
+        sample = [concatenate(chunks) for chunks in zip(*samples, strict=True)]
+        spellings = partial(spelling_notes, scan.source, sample_ids(sample, len(sample[0])), rules)
+        yield ScannedTable(ids, spool, fields, scan.notes + notes, hint, id_columns, spellings)
 
 
 def _fields(spool: Spool, columns: list[int], spec: data.TableSpec) -> pa.Table:

@@ -109,3 +109,8 @@ class Alignment:
     weights: NDArray[np.float64] | None = None  # of the candidates: each row sums to 1, and padding has 0
     strengths: NDArray[np.float64] | None = None  # fuzzy, at the active party: of each link, from 0 to 1
     notes: tuple[str, ...] = ()  # warnings for this party's user
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether every party has exact IDs that did not match, so that their spelling may have cost rows."""
+        return self.method != "fuzzy" and len(self.positions) < min(self.sizes.values(), default=0)

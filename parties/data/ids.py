@@ -8,11 +8,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from parties.data.id_formats import likely_format, spell_ids
 from parties.data.names import Header, counted, normalise, quoted
 from parties.data.source import Source
 from parties.data.spec import IdRules, TableSpec
 from parties.data.text import as_text, beyond_ascii, tidy
-from parties.data.vectors import TEXT, Rows, content, join, lengths, matches, nullify, offsets, to_numpy
+from parties.data.vectors import (
+    TEXT,
+    Rows,
+    content,
+    join,
+    lengths,
+    matches,
+    nullify,
+    offsets,
+    strings,
+    to_numpy,
+)
 from parties.errors import InputError
 
 # A hexadecimal ID such as 12e45 has neither a point nor a sign. Floats of 17 digits are past exactness.
@@ -97,17 +109,20 @@ def canonical_ids(batch: pa.RecordBatch | pa.Table, spec: TableSpec, rules: IdRu
 
 
 def combine(columns: Sequence[pa.Array], rules: IdRules) -> pa.Array:
-    parts = [_canonical(column, rules) for column in columns]
+    parts = [canonical_part(column, rules) for column in columns]
     if len(parts) == 1:
         return parts[0]
     # With each part's length before it, no two keys can spell the same.
     return join(*(join(pc.binary_length(part).cast(TEXT), ":", part) for part in parts), separator=" ")
 
 
-def _canonical(text: pa.Array, rules: IdRules) -> pa.Array:
+def canonical_part(text: pa.Array, rules: IdRules) -> pa.Array:
+    """One ID column as it is compared, with nulls for blank cells."""
     text = tidy(text)
     if b".0" in content(text):
         text = pc.replace_substring_regex(text, r"^(-?(?:0|[1-9]\d*))\.0$", r"\1")
+    if rules.id_format:
+        text = spell_ids(text, rules.id_format, rules.phone_region)
     if rules.fold_case:
         text = pc.ascii_lower(beyond_ascii(text, lambda cell: normalise(cell.casefold())))
     blank = lengths(text) == 0
@@ -167,6 +182,11 @@ def duplicate_error(source: str, parts: Sequence[str], first_row: int, second_ro
     )
 
 
+def id_terms(columns: int, *, exact: bool) -> dict[str, int]:
+    """What the parties compare beside the rules. IDs of different numbers of columns never match."""
+    return {"the number of ID columns (id_column)": columns} if exact else {}
+
+
 def id_notes(source: str, policy: str, blank: int, repeated: int) -> list[str]:
     """Warnings of the rows that can never match."""
     notes = [f"{source}: {counted(blank, 'row')} with a blank ID cannot match."] if blank else []
@@ -185,6 +205,12 @@ def id_hint(source: str, columns: Sequence[pa.Array], rules: IdRules) -> str:
         return f"{source}: the IDs are blank. Check id_column."
     cells = [cell for sample in samples for cell in sample]
     remedies = ["prefixes and punctuation must be the same"]
+    if len(columns) > 1:
+        remedies.append(f"every party needs {len(columns)} ID columns, in one order")
+    if not rules.id_format and (kind := likely_format(strings(cells))):
+        remedies.append(f'id_format = "{kind}" gives such IDs one spelling')
+    if rules.id_format == "phone" and not rules.phone_region:
+        remedies.append('phone_region, such as "US", names the country of numbers that have no code')
     if not rules.fold_case and any(cell.lower() != cell.upper() for cell in cells):
         remedies.append("fold_case = true ignores letter case")
     if not rules.drop_leading_zeros and any(cell[0].isdigit() for cell in cells):

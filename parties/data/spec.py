@@ -9,6 +9,7 @@ from parties.data.names import header_key, quoted
 from parties.errors import InputError, suggest
 
 KINDS = ("number", "category", "boolean", "date")
+ID_FORMATS = ("email", "phone", "hex")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _SYNONYMS = {
     **dict.fromkeys(("numeric", "numerical", "float", "int", "integer"), "number"),
@@ -24,11 +25,28 @@ class IdRules:
 
     fold_case: bool = False
     drop_leading_zeros: bool = False
+    id_format: str | None = None  # email | phone | hex
+    phone_region: str | None = None  # the country of phone numbers that have no code, such as "US"
 
     def __post_init__(self) -> None:
-        for key, value in vars(self).items():
-            if not isinstance(value, bool):
+        for key in ("fold_case", "drop_leading_zeros"):
+            if not isinstance(value := getattr(self, key), bool):
                 raise InputError(f"{key} is {quoted(value)}. Set it to true or false.")
+        if self.id_format is not None:
+            object.__setattr__(self, "id_format", _choice("id_format", self.id_format, ID_FORMATS))
+        if self.phone_region is not None:
+            object.__setattr__(self, "phone_region", self._region())
+
+    def _region(self) -> str:
+        import phonenumbers
+
+        if self.id_format != "phone":
+            raise InputError('phone_region applies to phone numbers. Remove it, or set id_format = "phone".')
+        if (region := str(self.phone_region).strip().upper()) not in phonenumbers.SUPPORTED_REGIONS:
+            raise InputError(
+                f'phone_region is {quoted(region)}. Give the two letters of a country, such as "US" or "GB".'
+            )
+        return region
 
 
 @dataclass(frozen=True)

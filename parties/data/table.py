@@ -17,6 +17,7 @@ from parties.data.labels import Labels
 from parties.data.names import header_key
 from parties.data.source import Source
 from parties.data.spec import IdRules, TableSpec
+from parties.data.spellings import sample_ids, spelling_notes
 from parties.data.text import as_text, tidy
 from parties.data.vectors import Flags, Rows, among, concatenate, nullify
 
@@ -97,6 +98,10 @@ class Table:
     def id_hint(self) -> str:
         """A sentence on the look of this table's IDs, for when few or none matched."""
         return id_hint(self.source, self.id_text, self.rules)
+
+    def spelling_notes(self) -> list[str]:
+        """Warnings of IDs that are spelled in several ways, for when some rows did not match."""
+        return spelling_notes(self.source, sample_ids(self.id_text, len(self)), self.rules)
 
 
 def as_rows(rows: Any) -> Rows:

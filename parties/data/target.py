@@ -1,6 +1,7 @@
 """What is predicted: the task, the classes in the user's spelling, and a regression's scale."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 VERSION = 1
 TASKS = ("binary", "multiclass", "classification", "regression")
+_ROWS_A_CODE = 3  # on average: values that repeat less are amounts
+_DOTTED = re.compile(r"\d+[.,]\d+")
 _LARGEST = 1e150  # so that squares stay finite
 
 
@@ -79,8 +82,10 @@ class Target:
             )
         cells = np.flatnonzero(present).tolist()
         spellings: dict[str, str] = {}
+        apart = {cell for twins in _twins(labels, cells) for cell in twins}
         for cell in sorted(cells, key=lambda c: (-labels.cells.counts[c], labels.cells.distinct[c].as_py())):
-            spellings.setdefault(_key(labels, cell), labels.cells.distinct[cell].as_py())
+            key = (_code if cell in apart else _key)(labels, cell)
+            spellings.setdefault(key, labels.cells.distinct[cell].as_py())
         keys = tuple(sorted(spellings, key=_rank))
         if len(keys) == 1:
             raise InputError(
@@ -95,6 +100,44 @@ class Target:
         return cls(
             "binary" if len(keys) == 2 and task != "multiclass" else "multiclass", reason, classes, keys=keys
         )
+
+    def doubts(self, table: Table, rows: ArrayLike, task: str | None) -> list[str]:
+        """Warnings of labels on these rows that could be meant otherwise. `task` is what the user set."""
+        labels = _labels(table)
+        codes = labels.cells.codes[as_rows(rows)]
+        counts = np.bincount(codes[codes >= 0])
+        cells, chosen = np.flatnonzero(counts), task in (None, "auto")
+        where = f"{table.source}: the label {quoted(labels.name)}"
+        is_regression = self.task == "regression"
+        if len(cells) > MAX_CLASSES or (is_regression and not chosen):
+            return []
+        if twins := _twins(labels, cells.tolist()):
+            shown = " and ".join(sorted({quoted(_code(labels, cell)) for cell in twins[0]})[:2])
+            if is_regression:
+                remedy = 'If they are codes, set task = "classification".'
+                return [f"{where} has {shown}, read as one amount. {remedy}"]
+            remedy = 'If they are one class, spell them alike; if amounts, set task = "regression".'
+            return [f"{where} has {shown}, which stay separate classes. {remedy}"] if chosen else []
+        if not chosen:
+            return []
+        if not is_regression:
+            whole = len(self.keys) > 2 and all(re.fullmatch(r"0|-?[1-9]\d*", key) for key in self.keys)
+            if (
+                not whole
+                or table.origin.declared_kind(table.origin.header.find(labels.name, "")) == "category"
+            ):
+                return []
+            return [
+                f"{where} holds {len(self.keys)} different whole numbers, which are taken as classes. If "
+                'they are counts or amounts, set task = "regression"; "classification" confirms classes.'
+            ]
+        numbers = labels.numbers[cells]
+        if (numbers != np.floor(numbers)).any() or counts.sum() < _ROWS_A_CODE * len(cells):
+            return []
+        return [
+            f"{where} holds {len(np.unique(numbers))} different whole numbers, which are taken as amounts. "
+            'If they are codes of classes, set task = "classification"; "regression" confirms amounts.'
+        ]
 
     @property
     def outputs(self) -> int:
@@ -113,7 +156,10 @@ class Target:
             return ((labels.numbers[codes] - self.mean) / self.scale).astype(np.float32)
         lookup = np.full(len(present), -1)
         indices = self._indices()
-        lookup[present] = [indices.get(_key(labels, cell), -1) for cell in np.flatnonzero(present).tolist()]
+        lookup[present] = [
+            indices.get(_code(labels, cell), indices.get(_key(labels, cell), -1))
+            for cell in np.flatnonzero(present).tolist()
+        ]
         _refuse(
             table, labels, present & (lookup < 0), "is not a class of the model. Correct it, or train again"
         )
@@ -195,6 +241,21 @@ def _key(labels: Labels, cell: int) -> str:
     """What one class's spellings share: Yes and yes; 1 and 1.0."""
     number, word = labels.numbers[cell], labels.cells.distinct[cell].as_py()
     return _word_key(word if np.isnan(number) or word.isdigit() else repr(float(number)))
+
+
+def _code(labels: Labels, cell: int) -> str:
+    """The key of a fraction as a code, in which every digit counts: 1.1 is not 1.10."""
+    word = labels.cells.distinct[cell].as_py()
+    is_fraction = _DOTTED.fullmatch(word) and labels.numbers[cell] % 1 > 0
+    return str(word).replace(",", ".") if is_fraction else _key(labels, cell)
+
+
+def _twins(labels: Labels, cells: list[int]) -> list[list[int]]:
+    """Groups of cells that are one number, but several codes."""
+    groups: dict[str, list[int]] = {}
+    for cell in cells:
+        groups.setdefault(_key(labels, cell), []).append(cell)
+    return [group for group in groups.values() if len({_code(labels, cell) for cell in group}) > 1]
 
 
 def _word_key(word: str) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.utils.class_weight import compute_class_weight
 
+import vfl
 from parties.data import Target
 from parties.errors import InputError
 from tests.data.reading import column_file, frame, read
@@ -103,3 +104,80 @@ def test_class_weights():
     for wrong in ({7: 1}, {1: -1}, {1: "5"}, "even"):
         with pytest.raises(InputError, match="class_weight"):
             target.weights(wrong, encoded)
+
+
+def doubts(data, task=None):
+    table = read(data, label_column="x")
+    rows = np.arange(len(table))
+    return " ".join(Target.fit(table, rows, task).doubts(table, rows, task))
+
+
+@pytest.mark.parametrize(
+    ("cells", "taken_as"),
+    [
+        ([0, 1, 2, 5] * 9, "classes"),
+        ([0.0, 1.0, 2.0] * 9, "classes"),
+        ([-1, 0, 1], "classes"),
+        (list(range(100, 130)) * 3, "amounts"),
+        ([0, 1] * 9, None),
+        (["a", "1", "2"], None),
+        (["01", "02", "03"], None),
+        (list(range(100)), None),
+        (list(np.arange(30) / 4) * 9, None),
+    ],
+)
+def test_whole_numbers_that_could_be_counts_or_codes_get_a_warning(tmp_path, cells, taken_as):
+    for data in (column_file(tmp_path, cells), frame(x=cells)):
+        found = doubts(data)
+        assert (f"taken as {taken_as}" in found and "set task" in found) if taken_as else not found
+        assert not doubts(data, "classification")
+
+
+def test_a_pandas_category_declares_classes():
+    assert not doubts(frame(x=[0, 1, 2]).astype({"x": "category"}))
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes", "encoded"),
+    [
+        (["1.2", "1.10", "1.1", "1.10"], ["1.1", "1.10", "1.2"], [2, 1, 0, 1]),
+        (["1,10", "1,1"], ["1,1", "1,10"], [1, 0]),
+        (["250.0", "250", "250.10", "250.1", "V58"], ["250", "250.1", "250.10", "V58"], [0, 0, 2, 1, 3]),
+        (["01.5", "1.5"], ["01.5", "1.5"], [0, 1]),
+    ],
+)
+def test_dotted_codes_stay_apart(tmp_path, cells, classes, encoded):
+    for data in (column_file(tmp_path, cells, ";"), frame(x=cells)):
+        target, found = fitted(data)
+        assert (list(target.classes), found) == (classes, encoded)
+        assert list(target.decode(np.eye(len(classes))))[1:] == [f"p_{name}" for name in classes]
+        assert "stay separate classes" in doubts(data) and not doubts(data, "classification")
+
+
+def test_many_dotted_codes_that_pass_for_amounts_get_a_warning(tmp_path):
+    assert '"1.1" and "1.10"' in doubts(
+        column_file(tmp_path, [f"1.{part}" for part in range(1, 20)] + [2, 3, 4])
+    )
+
+
+def test_a_model_whose_classes_were_merged_reads_labels_as_it_did():
+    released = Target("binary", classes=(1.1, 1.2), keys=("1.1", "1.2"))
+    assert released.encode(read(frame(x=["1.10", "1.20", "1.1"]), label_column="x"), [0, 1, 2]).tolist() == [
+        0,
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize("kind", [vfl.AggVFL, vfl.FedAvg])
+def test_dotted_codes_and_the_warning_reach_a_stored_model(tmp_path, kind):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 3, 300)
+    table = frame(u=x + rng.normal(0, 0.05, 300), y=np.array(["1.1", "1.10", "1.2"])[x])
+    own = {"label_column": "y"} if kind is vfl.FedAvg else {"drop": "y"}
+    parties = [vfl.ActiveParty("a", table, label_column="y"), vfl.PassiveParty("b", table, **own)]
+    with pytest.warns(UserWarning, match="stay separate classes"):
+        kind(level="P1", epochs=40, batch_size=32, learning_rate=0.3).fit(parties, out=tmp_path)
+    scores = vfl.load(tmp_path).predict(parties[:1] if kind is vfl.FedAvg else parties)
+    assert list(scores)[-3:] == ["p_1.1", "p_1.10", "p_1.2"]
+    assert scores["prediction"].tolist() == table["y"].tolist()

@@ -85,7 +85,7 @@ class Estimator:
         """The parameters, with whatever a job file may spell as text or tables turned into options."""
         settings = self.get_params() | {"model": self.model}
         settings["level"] = choose(LEVELS, settings["level"], "level")
-        settings["align"], settings["ids"] = alignment_terms(settings.get("align"))
+        settings["align"], settings["ids"] = alignment_terms(settings.get("align"), settings.get("id_format"))
         return settings
 
     def modules_for(self, name: str, roster: Roster) -> dict[str, Any]:
@@ -153,6 +153,7 @@ class Estimator:
     ) -> Self:
         """A fitted estimator from stored terms and parts. Use `vfl.load`."""
         settings = {**terms, "align": {**terms["align"], **terms["ids"]}}
+        settings["id_format"] = settings["align"].pop("id_format", None)
         estimator = cls(**{name: settings[name] for name in cls.parameter_names() if name in settings})
         estimator._adopt(estimator.terms(), next(iter(parts.values())).roster, parts, modules, homes)
         return estimator

@@ -67,6 +67,7 @@ class SecureBoost(Estimator):
         class_weight: str | Mapping[Any, float] | None = None,
         baseline: bool = True,
         align: Any = None,
+        id_format: str | None = None,
         random_state: int = 0,
     ) -> None:
         self._store(locals())

@@ -53,6 +53,7 @@ class AggVFL(_Network):
         allow_small_batches: accept batches whose gradients give their rows away.
         baseline: also train the active party alone, for `baseline_` and for fallback scores.
         align: the keys of a job's `[align]` table.
+        id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
         methods: see `vfl.methods`.
         random_state: orders the batches and, with each party's own data, seeds its weights.
     """
@@ -77,6 +78,7 @@ class AggVFL(_Network):
         allow_small_batches: bool = False,
         baseline: bool = True,
         align: Any = None,
+        id_format: str | None = None,
         methods: Sequence[Any] = (),
         random_state: int = 0,
     ) -> None:
@@ -119,6 +121,7 @@ class SplitVFL(_Network):
         allow_small_batches: bool = False,
         baseline: bool = True,
         align: Any = None,
+        id_format: str | None = None,
         methods: Sequence[Any] = (),
         random_state: int = 0,
     ) -> None:

@@ -69,6 +69,10 @@ class FedTerms(Terms):
                 raise InputError(f"The option {option.name} of {level.name} is for vertical models. {remedy}")
 
     @property
+    def matches_ids(self) -> bool:
+        return False
+
+    @property
     def is_masked(self) -> bool:
         return isinstance(self.level, P2)
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 import psi
 from parties import data
+from parties.data.ids import id_terms
 from parties.errors import InputError
 from parties.files import write_atomically
 from parties.net import Network, Roster
@@ -113,22 +114,21 @@ def align_party(order: Order, net: Network) -> Outcome:
             net.notify(Notice(note))
         workers = stack.enter_context(open_workers(party.threads, party.scheduler))
         stack.enter_context(keep_ledger(net, order.folder, "align"))
-        shake_hands(
-            net,
-            "align",
-            {"align": to_json(terms), "ids": to_json(order.rules), "count_only": order.count_only},
-        )
+        agreed = {"align": to_json(terms), "ids": to_json(order.rules), "count_only": order.count_only}
+        shake_hands(net, "align", agreed | id_terms(len(table.id_columns), exact=terms.method != "fuzzy"))
         call_dealer(net, needed=False)
         net.notify(Progress("Aligning"))
         if order.count_only:
             common, method = psi.count(net, table.ids, terms, workers), "ecdh"
+            for note in table.spelling_notes() if common < len(table.ids.digests) else ():
+                net.notify(Notice(note))
         else:
             try:
                 alignment = psi.align(net, table.ids, terms, workers, fields=table.fields)
             except psi.OverlapError as error:
                 raise error if matched else psi.OverlapError(f"{error} {table.hint}") from None
             common, method = len(alignment.positions), alignment.method
-            for note in alignment.notes:
+            for note in [*alignment.notes, *(table.spelling_notes() if alignment.is_partial else ())]:
                 net.notify(Notice(note))
             _write(order, net, table, alignment)
     return Outcome(

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from parties.data import Preprocessor, Rarity, Table, Target, load
+from parties.data.names import counted
 from parties.data.rarity import RARE
 from parties.data.vectors import Rows, to_numpy
 from parties.errors import InputError
@@ -84,12 +85,16 @@ def check(job: Job, only: str | None = None) -> Findings:
             tables[party.name].text(party.match_columns)
     elif vertical and only is None:
         rows = _common_rows(findings, tables, roster) or rows
+    if terms.matches_ids and (findings.common or 0) < min(map(len, tables.values()), default=0):
+        findings.notes += [note for table in tables.values() for note in table.spelling_notes()]
     rules = {
         party.name: _rarity(terms, roster, party, estimator.modules_for(party.name, roster))
         for party in holders
     }
     for name, table in tables.items():
         findings.parties[name] = local = _prepare(table, rows[name], terms, rules[name])
+        if local.target:
+            findings.notes += local.target.doubts(table, rows[name], terms.task)
         findings.memory[name] = cost.memory(len(table), len(table.columns), local.features)
         if not local.features and (name != roster.active or not vertical):
             findings.problems.append(
@@ -105,6 +110,13 @@ def check(job: Job, only: str | None = None) -> Findings:
 def _common_rows(findings: Findings, tables: dict[str, Table], roster: Roster) -> dict[str, Rows] | None:
     """Each table's rows that would be trained on, or None if there are too few."""
     active = tables[roster.active]
+    if len({len(table.id_text) for table in tables.values()}) > 1:
+        counts = " and ".join(
+            f'"{name}" has {counted(len(t.id_text), "ID column")}' for name, t in tables.items()
+        )
+        findings.common = 0
+        findings.problems.append(f"No ID can match: {counts}. List as many in each party's id_column.")
+        return None
     places = {
         name: to_numpy(pc.index_in(active.ids, value_set=table.ids, skip_nulls=True), np.int64, -1)
         for name, table in tables.items()

@@ -9,6 +9,7 @@ from pydantic import Field
 
 import psi
 from parties.data import IdRules
+from parties.errors import InputError
 from vfl.plan.options import Count, NonNegative, Option, Positive, build, check_keys, to_json
 
 OWN = {"own": True}  # field metadata: a term that is never sent, and need not agree
@@ -57,6 +58,11 @@ class Terms(Option):
     class_weight: Any = field(default=None, metadata=OWN)
     baseline: bool = field(default=True, metadata=OWN)
 
+    @property
+    def matches_ids(self) -> bool:
+        """Whether the parties' rows are joined by equal IDs."""
+        return self.align.method != "fuzzy"
+
     def agreed(self) -> dict[str, Any]:
         fields = (term.name for term in dataclasses.fields(self) if term.metadata != OWN)
         return {name: to_json(getattr(self, name)) for name in fields}
@@ -85,13 +91,18 @@ class NetworkTerms(Terms):
     allow_small_batches: bool = field(default=False, metadata=OWN)
 
 
-def alignment_terms(table: Mapping[str, Any] | psi.Terms | str | None) -> tuple[psi.Terms, IdRules]:
+def alignment_terms(
+    table: Mapping[str, Any] | psi.Terms | str | None, id_format: str | None = None
+) -> tuple[psi.Terms, IdRules]:
     """Splits the keys of `[align]` into the protocol's terms and the rules for spelling IDs."""
     if isinstance(table, psi.Terms):
-        return table, IdRules()
+        return table, IdRules(id_format=id_format)
     keys: dict[str, Any]
     keys = dict(table) if isinstance(table, Mapping) else {} if table is None else {"method": table}
     rules = [rule.name for rule in dataclasses.fields(IdRules)]
     check_keys(keys, [term.name for term in dataclasses.fields(psi.Terms)] + rules, "[align]")
     spelling = {name: keys.pop(name) for name in rules if name in keys}
+    spelling["id_format"] = spelling.get("id_format") or id_format
+    if id_format not in (None, spelling["id_format"]):
+        raise InputError(f"id_format is {id_format!r}, but {spelling['id_format']!r} in align. Remove one.")
     return build(psi.Terms, keys, "[align]"), IdRules(**spelling)

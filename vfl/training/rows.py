@@ -86,7 +86,7 @@ def align(net: Network, workers: Workers, party: Holder, table: Table, terms: ps
         alignment = psi.align(net, table.ids, terms, workers, fields=fields)
     except psi.OverlapError as error:
         raise error if fuzzy else psi.OverlapError(f"{error} {table.id_hint()}") from None
-    for note in alignment.notes:
+    for note in [*alignment.notes, *(table.spelling_notes() if alignment.is_partial else ())]:
         net.notify(Notice(note))
     common = len(alignment.positions)
     if common <= SMALL_OVERLAP * min([len(table), *alignment.sizes.values()]):
@@ -118,6 +118,7 @@ def common_rows(session: Session, rarity: Rarity | None = None) -> Rows:
     target = y_train = y_validation = None
     if net.is_active:
         target = Target.fit(table, positions[usable], terms.task)
+        session.warn(target.doubts(table, positions[usable], terms.task))
         y_train, y_validation = (target.encode(table, positions[rows]) for rows in (train, validation))
         if np.all(y_train == y_train[0]):
             raise InputError(

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from parties.crypto.paillier import backend
 from parties.crypto.randomness import derive
 from parties.data import Table, load
+from parties.data.ids import id_terms
 from parties.errors import InputError
 from parties.files import occupy
 from parties.net import Network
@@ -173,7 +174,7 @@ def _train(family: Family, order: Order, net: Network) -> Outcome:
         if order.folder:
             stack.enter_context(keep_ledger(net, order.folder, "train"))
             stack.enter_context(occupy(order.folder))
-        start = _shake_hands(net, order, holdings)
+        start = _shake_hands(net, order, holdings, table)
         workers = stack.enter_context(open_workers(party.threads, scheduler=party.scheduler))
         session = Session(net, order, workers, table, start, seconds, earlier=_earlier(order, start))
         del table  # a family may free it once its features are prepared
@@ -235,8 +236,9 @@ def _refuse_to_replace(order: Order) -> None:
         )
 
 
-def _shake_hands(net: Network, order: Order, holdings: Holdings) -> Start:
-    shake_hands(net, "train", {**order.terms.agreed(), "resume": order.resume})
+def _shake_hands(net: Network, order: Order, holdings: Holdings, table: Table) -> Start:
+    ids = id_terms(len(table.id_text), exact=order.terms.matches_ids)
+    shake_hands(net, "train", {**order.terms.agreed(), **ids, "resume": order.resume})
     with net.phase("handshake"):
         start = agree_start(net, holdings)
         if not (start.step or start.finished):

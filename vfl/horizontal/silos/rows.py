@@ -47,6 +47,7 @@ def prepare(session: Session, pool: Pool, terms: FedTerms) -> Prepared:
     preprocessor, table = agree_columns(pool, session.table, train, counts["train"])
     session.warn(preprocessor.notes)
     target = agree_target(pool, table, usable, terms.task)
+    session.warn(target.doubts(table, usable, terms.task))
     as_they_are = psi.Alignment(np.arange(len(table)), "none", {})
     x, x_validation = (
         features(preprocessor, table, as_they_are, rows, session.order.folder) for rows in (train, validation)
