@@ -23,6 +23,7 @@ _SYLLABLE = re.compile("([\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]|[\u11
 _ISO_DATE = re.compile(r"\b(?:19|20)(\d\d)[-/](\d\d)[-/](\d\d)\b")
 _COMPACT_DATE = re.compile(r"^(?:19|20)(\d{6})$")
 _DATE_SPELLINGS = (
+    (r"^(\d{4})년 ?(\d\d?)월 ?(\d\d?)일$", r"\1-\2-\3"),
     (r"^(\d{8})\.0+$", r"\1"),
     (r"^([0-3]\d)([0-3]\d)((?:19|20)\d\d)$", r"\1/\2/\3"),
     (r"(:\d\d(?:\.\d+)?) ?[+-]\d\d:?\d\d$", r"\1"),  # a birthday does not move with the time zone

@@ -78,6 +78,12 @@ class Strengths:
                 f"{count:,} of the {links.sum():,} links differ in whole words, and may join relatives. List "
                 "names and dates of birth under match_columns, each in a column of its own."
             )
+        gaps = (self.agreement.levels[best] == Level.MISSING).any(axis=1)
+        if (count := np.sum(~links & gaps & ~conflicts.any(axis=1))) > max(many, 2):
+            notes.append(
+                f"{count:,} pairs of rows agree where both have values, but have too few to be linked. Fill "
+                "the gaps, add match_columns, or lower min_strength."
+            )
         lone = ~links & (conflicts.sum(axis=1) == 1) & (self.unrelated[best] > 0)
         for name, count in zip(self.agreement.names, conflicts[lone].sum(axis=0), strict=True):
             if count > max(many, 2):
@@ -94,11 +100,14 @@ def _chance(log_odds: Floats) -> Floats:
 
 
 def _prior(gaps: Index, best: Index, linked: Floats, sizes: tuple[int, int]) -> Floats:
-    """The log odds of a link before any field is compared. Rows with many gaps may have fewer partners."""
-    count, most = linked.sum(), gaps.max() + 1
+    """The log odds of a link before any field is compared.
+
+    Rows without a partner may be the blank ones, so a pair with gaps is only as likely as links with as many.
+    """
+    counts = np.bincount(gaps[best], linked, gaps.max() + 1) + 1
+    count = linked.sum()
     odds = (count + 0.5) / (sizes[0] - count + 1) / (sizes[1] - count + 1)
-    shares = (np.bincount(gaps[best], linked, most) + 1) / (np.bincount(gaps[best], None, most) + 1)
-    return np.asarray(np.log(odds * np.minimum(shares * (len(best) + 1) / (count + 1), 1))[gaps])
+    return np.asarray(np.log(odds * np.maximum.accumulate(counts[::-1])[::-1] / counts.max())[gaps])
 
 
 def _rates(levels: NDArray[np.int8], weights: Floats) -> Floats:

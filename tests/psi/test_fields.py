@@ -92,6 +92,7 @@ def test_the_columns_may_differ(ours, theirs):
         "%m/%d/%y",
         "%d%m%Y",
         "%B %d, %Y",
+        "%Y년 %m월 %d일",
         "%Y-%m-%dT00:00+02:00",
         "typed",
         "apart",
@@ -107,6 +108,13 @@ def test_short_names_link_by_dates_in_any_spelling(spelling):
     found = assert_right(with_full_name(a, ""), b)
     assert np.mean(found.strengths > 0.9) > 0.98
     assert found.notes == ()
+
+
+def test_strangers_with_only_a_birthday_stay_unlinked_with_a_warning():
+    a, b = (with_full_name(table[PERSON], "") for table in tables(3, 1000, 1000, chinese=True))
+    a, b = (table.assign(name=table["name"].where(table.index < 1500)) for table in (a, b))
+    assert len(set(a["born"][1500:]) & set(b["born"][1000:])) > 20
+    assert any("too few to be linked" in note for note in assert_right(a, b).notes)
 
 
 def test_a_placeholder_date_is_a_gap():

@@ -49,6 +49,19 @@ def test_dblp_acm_in_any_file_order(shared_data):
     assert link_frames(a[::-1], b[::-1], "id", ["year", "authors", "title"]) == found
 
 
+@pytest.mark.parametrize(
+    ("case", "links"), [("chinese-names", 1000), ("relatives", 500), ("date-formats", 1000)]
+)
+def test_tables_in_which_half_the_rows_have_no_partner(shared_data, case, links):
+    folder = shared_data.parent / "cases" / f"fuzzy-{case}"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent")
+    a, b = (pd.read_csv(folder / f"{name}.csv", dtype=str) for name in "ab")
+    found = link_frames(a, b, "who", list(a.columns[1:-1]))
+    assert len(found) == links
+    assert all(ours == theirs for ours, theirs in found)
+
+
 def test_spelling_and_word_order_do_not_matter_and_blanks_never_match():
     theirs = [
         "",
