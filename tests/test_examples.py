@@ -4,13 +4,12 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import dedent
 
 import nbformat
-import pytest
 from nbclient import NotebookClient
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-CHECKED_BELOW = {"mnist_halves.py", "three_parties.py"}
 
 
 def run(script, folder, *arguments):
@@ -21,21 +20,48 @@ def run(script, folder, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.ipynb")))
-def test_notebook(name, tmp_path, monkeypatch):
+def run_notebook(name, folder, monkeypatch, checks):
+    """Runs `checks` as a last cell. Returns the kinds of output that the notebook showed."""
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     notebook = nbformat.read(EXAMPLES / name, as_version=4)
-    NotebookClient(notebook, timeout=240, resources={"metadata": {"path": tmp_path}}).execute()
-    shown = {
+    notebook.cells.append(nbformat.v4.new_code_cell(dedent(checks)))
+    NotebookClient(notebook, timeout=240, resources={"metadata": {"path": folder}}).execute()
+    return {
         kind for cell in notebook.cells for out in cell.get("outputs", []) for kind in out.get("data", {})
     }
-    assert "text/html" in shown
-    assert "image/png" in shown or name != "two_parties.ipynb"
 
 
-@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - CHECKED_BELOW))
-def test_script(name, tmp_path):
-    assert run(name, tmp_path).strip()
+def test_every_example_has_a_test():
+    names = [path.name for pattern in ("*.py", "*.ipynb") for path in EXAMPLES.glob(pattern)]
+    assert [name for name in names if f'"{name}"' not in Path(__file__).read_text()] == []
+
+
+def test_two_parties_beat_the_clinic_alone(tmp_path, monkeypatch):
+    checks = """
+        assert model.report_["rows"]["aligned"] == len(known) - 20
+        assert model.metrics_["auc"] > max(0.95, model.baseline_["auc"] + 0.05), model.metrics_
+        assert (scores["status"] == "ok").tolist() == [False] + [True] * (len(new) - 1)
+        assert (scores["prediction"] == scores["truth"])[1:].mean() > 0.85
+    """
+    assert {"text/html", "image/png"} <= run_notebook("two_parties.ipynb", tmp_path, monkeypatch, checks)
+
+
+def test_every_level_learns_the_diagnosis(tmp_path, monkeypatch):
+    checks = """
+        assert len(models) == 6 and set(new["diagnosis"]) == {"malignant"}
+        for name, model in models.items():
+            assert model.metrics_["auc"] > max(0.95, model.baseline_["auc"] + 0.05), (name, model.metrics_)
+            assert scores[name].median() > 0.8, (name, scores[name])
+    """
+    assert "text/html" in run_notebook("levels.ipynb", tmp_path, monkeypatch, checks)
+
+
+def test_silos_and_devices_learn_and_the_median_withstands_an_attack(tmp_path):
+    output = run("horizontal.py", tmp_path)
+    assert float(re.search(r"Together: {'auc': ([\d.]+)", output)[1]) > 0.98
+    devices, mean, median = map(float, re.findall(r": accuracy (\S+)", output))
+    assert devices > 0.8
+    assert median > max(0.8, mean + 0.1)
 
 
 def test_three_parties_beat_the_clinic_alone(tmp_path):

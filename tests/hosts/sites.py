@@ -15,10 +15,18 @@ from parties.net.certificates import write_identity
 from parties.runners import Hosts, Site
 from parties.runners.local import LocalRunner
 
+_RESERVED = []
+_MOST_RESERVED = 128  # more than the tests that are under way use
+
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    """A port that refuses calls, and that Linux gives only to a listener which asks for it by number."""
+    if len(_RESERVED) == _MOST_RESERVED:
+        _RESERVED.pop(0).close()
+    _RESERVED.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def make_sites(folder, names=("bank", "telco"), listeners=("bank", "notary")):

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from parties.errors import InputError, PeerError, TermsError
-from parties.net import packets, stream
+from parties.net import packets, stream, transport
 from parties.net.address import Address
 from parties.runners import hosts
 from tests.hosts.programs import NUMBERS, swap, wait
@@ -45,11 +44,14 @@ def assert_linked(sites):
 
 @pytest.mark.parametrize("listeners", [["bank"], ["telco"], ["bank", "telco"]])
 @pytest.mark.parametrize("first", ["bank", "telco"])
-def test_either_side_listens_and_either_starts_first(tmp_path, listeners, first):
+def test_either_side_listens_and_either_starts_first(tmp_path, monkeypatch, listeners, first):
+    refused, diagnose = threading.Event(), transport.Dialler._diagnose
+    monkeypatch.setattr(transport.Dialler, "_diagnose", lambda *failure: (diagnose(*failure), refused.set()))
     sites = make_sites(tmp_path, listeners=listeners)
     second = "telco" if first == "bank" else "bank"
     early = start_listening(host(first, sites), swap)
-    time.sleep(0.05)
+    if first in host(second, sites).check().callers:
+        assert refused.wait(60)  # so it has to call again
     assert start(host(second, sites), swap).result() == {first: len(first)}
     assert early.result() == {second: len(second)}
 
@@ -87,11 +89,24 @@ def test_what_a_finished_party_leaves_unread_holds_nobody_up(tmp_path):
     assert set(run_all(make_sites(tmp_path), {"bank": program, "telco": program}).values()) == {"done"}
 
 
-def test_heartbeats_tell_a_slow_step_from_a_dead_peer(tmp_path):
+def test_heartbeats_tell_a_slow_step_from_a_dead_peer(tmp_path, monkeypatch):
+    """The step lasts until the bank's own clock has run for longer than its timeout."""
+    waited, overdue, keep_time = [], threading.Event(), hosts._Run._keep_time
+
+    def watch(run):
+        before = run._last_tick
+        keep_time(run)
+        if "telco" in run._links and run._links["telco"].connected:
+            waited.append(min(run._last_tick - before, hosts._TICK_SECONDS))
+            if sum(waited) > 3.5:
+                overdue.set()
+
     def slow(net):
-        time.sleep(4)
+        assert overdue.wait(60)
         return swap(net)
 
+    monkeypatch.setattr(hosts._Run, "_keep_time", watch)
+    monkeypatch.setattr(stream, "BEAT_SECONDS", 0.02)
     assert run_all(make_sites(tmp_path), {"bank": swap, "telco": slow}, timeout=3)["bank"] == {"telco": 5}
 
 

@@ -1,5 +1,5 @@
 import copy
-import time
+import threading
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from tests.tables import frames, parties_of, write_job
 from vfl.compression import Quantize, TopK
 from vfl.jobs.job import read_job
 from vfl.levels import Asynchronous, FedBCD
+from vfl.levels.schedules import asynchronous
 
 TABLES = frames(400, 3)
 
@@ -99,19 +100,30 @@ def test_error_feedback_survives_resuming(level, tmp_path):
     assert same_weights(stopped_and_resumed(TABLES, tmp_path, level=level), fit(TABLES, level=level))
 
 
-class Slow(torch.optim.Adam):
-    def step(self):
-        time.sleep(0.05)
-        super().step()
-
-
 @pytest.mark.parametrize("level", [vfl.P0, vfl.P1])
-def test_a_slow_party_skips_batches_within_the_bound(level):
-    parties = parties_of(TABLES, shop={"optimizer": lambda p: Slow(p, lr=0.01)})
+def test_a_slow_party_skips_batches_within_the_bound(level, monkeypatch):
+    """The shop answers only when the active party cannot go on without it."""
+    gate, needed, take = threading.Semaphore(0), [], asynchronous.Active._take
+
+    class Slow(nn.Linear):
+        def forward(self, x):
+            assert not (self.training and torch.is_grad_enabled()) or gate.acquire(timeout=60)
+            return super().forward(x)
+
+    def take_when_stuck(active, timeout=None):
+        shop = [peer.peer for peer in active.net.passives].index("shop")
+        offer = active._open.get(shop)
+        stuck = offer and (active._is_due(shop) or active._step == active.steps)
+        if stuck and not any(offer is each for each in needed):
+            needed.append(offer)
+            gate.release()
+        return take(active, timeout)
+
+    monkeypatch.setattr(asynchronous.Active, "_take", take_when_stuck)
     model = vfl.SplitVFL(level=level(schedule=Asynchronous(3)), epochs=2, batch_size=16, baseline=False)
-    model.fit(parties, record=True)
+    model.fit(parties_of(TABLES, shop={"bottom": Slow(3, 8)}), record=True)
     turns = [int(turn) for turn in model.views_["shop"].received("turn")]
-    assert len(turns) < 40 and max(np.diff(turns)) <= 3 + 1
+    assert turns == [0, 1, 5, 9, 13, 17, 20, 0, 4, 8, 12, 16, 20]  # 20 ends an epoch
     assert model.metrics_["auc"] > 0.85
 
 
