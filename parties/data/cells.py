@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from parties.data.names import fold
 from parties.data.numbers import DOUBTFUL
 from parties.data.spec import TableSpec
-from parties.data.text import as_text, tidy
+from parties.data.text import as_text, exact_decimals, tidy
 from parties.data.vectors import (
     TEXT,
     Flags,
@@ -95,8 +95,8 @@ class Collector:
     A column that stops being plain after its first batch must be read again, with `numeric` off.
     """
 
-    def __init__(self, gaps: Gaps, decimal: str | None, *, numeric: bool) -> None:
-        self.numeric = numeric
+    def __init__(self, gaps: Gaps, decimal: str | None, *, numeric: bool, label: bool = False) -> None:
+        self.numeric, self._label = numeric, label
         self.must_reread = False
         self.mark = decimal  # or else the one that this column's cells prove
         self._gaps = gaps
@@ -116,7 +116,8 @@ class Collector:
             self.numeric, self.must_reread = False, bool(self._count)
             self._numbers = np.empty(0)
         if not self.must_reread:
-            self._text.append(as_text(column).dictionary_encode())
+            exact = self._label and pa.types.is_decimal(column.type)
+            self._text.append((exact_decimals if exact else as_text)(column).dictionary_encode())
 
     def finish(self, unused: Flags | None) -> Floats | Cells:
         """The whole column, with gaps on any `unused` rows."""

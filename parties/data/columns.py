@@ -39,7 +39,9 @@ _ID_WORDS = {
     "ssn",
     "编号",
 }
-_WHOLE = re.compile(r"([+-]?\d{1,30})(?:[.,]0{1,2})?")
+_WHOLE = re.compile(
+    r"([+-]?\d{1,30})(?:[.,]0{1,2}|\.0{4,}|(?<=^0)e-\d+)?"
+)  # Arrow spells a decimal zero 0E-10
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 

@@ -7,7 +7,7 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import islice
@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from parties.data.limits import MAX_LINE_BYTES
+from parties.data.limits import MAX_LINE_BYTES, MAX_UNPACKING, check_size, check_unpacked
 from parties.errors import InputError
 
 BLOCK_BYTES = 4 << 20
@@ -31,7 +31,13 @@ _MARKS = (
 )
 _COMPRESSIONS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
 _HIGH_RUN = re.compile(rb"[\x80-\xff]+")
+_SURVEY_BYTES = 1 << 18
 _SAMPLE_LINES = 5_000
+
+
+def check_packing(path: Path, source: str) -> None:
+    """Reads on for as long as a file unpacks unusually far, to meet a limit before any row is held."""
+    deque(_chunks(path, source, _SURVEY_BYTES, while_dense=True), 0)
 
 
 def detect_encoding(path: Path, source: str, given: str | None, notes: list[str]) -> str:
@@ -59,7 +65,7 @@ def utf8_blocks(path: Path, source: str, encoding: str) -> Iterator[bytes]:
 
     def blocks() -> Iterator[bytes]:
         chunks = _chunks(path, source)
-        return _whole_lines(chunks if encoding == "utf-8" else _recode(chunks, source, encoding), source)
+        return _whole_lines(chunks if encoding == "utf-8" else _recode(chunks, source, encoding))
 
     def line(index: int, before: bytes) -> int:
         return 1 + sum(map(count_lines, islice(blocks(), index))) + count_lines(before)
@@ -85,11 +91,16 @@ def count_lines(block: bytes) -> int:
     return sum(int(np.count_nonzero(data[i : i + step] == ord("\n"))) for i in range(0, len(data), step))
 
 
-def _chunks(path: Path, source: str, size: int | None = None) -> Iterator[bytes]:
+def _chunks(
+    path: Path, source: str, size: int | None = None, *, while_dense: bool = False
+) -> Iterator[bytes]:
+    """The file unpacked, within the limits. `while_dense` stops where it unpacks as ordinary tables do."""
+    unpacked = lines = line_bytes = 0
     try:
         with ExitStack() as stack:
-            file: Any = stack.enter_context(open(path, "rb"))
-            head = file.peek(8)
+            packed = stack.enter_context(open(path, "rb"))
+            head = packed.peek(8)
+            file: Any = packed
             if head.startswith(b"PK\x03\x04"):
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 file = stack.enter_context(archive.open(_only_member(archive, source)))
@@ -97,6 +108,18 @@ def _chunks(path: Path, source: str, size: int | None = None) -> Iterator[bytes]
                 if re.match(magic, head):
                     file = stack.enter_context(unpack(file))
             while chunk := file.read(size or BLOCK_BYTES):
+                end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r") + 1
+                line_bytes = len(chunk) - end + (0 if end else line_bytes)
+                if line_bytes > MAX_LINE_BYTES:
+                    raise InputError(
+                        f"{source} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
+                        "Check that it is a table with one row a line."
+                    )
+                check_unpacked(source, unpacked := unpacked + len(chunk), packed.tell())
+                if unpacked > packed.tell() * MAX_UNPACKING // 20:
+                    check_size(source, rows=(lines := lines + count_lines(chunk)) // 2)
+                elif while_dense:
+                    return
                 yield chunk
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {source}: {error}. Copy or export it again.") from error
@@ -125,7 +148,7 @@ def _recode(chunks: Iterator[bytes], source: str, encoding: str) -> Iterator[byt
         raise _undecodable(source, encoding, line + before.count(b"\n")) from None
 
 
-def _whole_lines(chunks: Iterator[bytes], source: str) -> Iterator[bytes]:
+def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
         # A final CR may be half of a CRLF, so it ends no block.
@@ -134,11 +157,6 @@ def _whole_lines(chunks: Iterator[bytes], source: str) -> Iterator[bytes]:
             yield rest + memoryview(chunk)[:end]
             rest = b""
         rest += chunk[end:]
-        if len(rest) > MAX_LINE_BYTES:
-            raise InputError(
-                f"{source} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
-                "Check that it is a table with one row a line."
-            )
     if rest:
         yield rest
 
@@ -159,7 +177,7 @@ def _decode(data: bytes, encoding: str) -> str | None:
 def _is_utf8(path: Path, source: str) -> bool:
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        for chunk in _chunks(path, source, 1 << 18):
+        for chunk in _chunks(path, source, _SURVEY_BYTES):
             if not chunk.isascii() or decoder.getstate()[0]:
                 decoder.decode(chunk)
         decoder.decode(b"", final=True)
@@ -170,7 +188,7 @@ def _is_utf8(path: Path, source: str) -> bool:
 
 def _foreign_lines(path: Path, source: str) -> list[bytes]:
     lines: list[bytes] = []
-    for block in _whole_lines(_chunks(path, source), source):
+    for block in _whole_lines(_chunks(path, source)):
         if not block.isascii():
             lines += [line for line in block.splitlines() if not line.isascii()]
         if len(lines) >= _SAMPLE_LINES:

@@ -2,18 +2,26 @@
 
 import csv
 import re
+from array import array
 from collections import deque
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
 
-from parties.data.decoding import count_lines, detect_encoding, utf8_blocks
+from parties.data.decoding import check_packing, count_lines, detect_encoding, utf8_blocks
 from parties.data.layout import SAMPLE_ROWS, find_header, names_the_ids
 from parties.data.lifting import Lifter
-from parties.data.limits import MAX_THREADS, check_size, long_cell
+from parties.data.limits import (
+    MAX_COLUMNS,
+    MAX_FILLED_CELLS,
+    MAX_THREADS,
+    check_empty_rows,
+    check_size,
+    long_cell,
+)
 from parties.data.names import quoted
 from parties.data.spec import TableSpec
 from parties.data.vectors import TEXT, strings
@@ -26,16 +34,20 @@ _REMARK = re.compile(r"#.*|```\w*|[-=+]{3,}|[^,;\t| ]* [^,;\t|]*")
 
 
 class Delimited:
-    """A text file's header, and its rows below that, empty ones included."""
+    """A text file's header, and its rows below that. Empty lines come as rows, or are noted in `blanks`."""
 
     def __init__(self, path: Path, source: str, spec: TableSpec, notes: list[str]) -> None:
         self.path, self.source, self.notes = path, source, notes
         self._topics: set[str] = set()
+        self.blanks = array("q")  # for each empty line that was left out, the rows given before it
+        self._room = 0  # for the cells that short rows lack
+        check_packing(path, source)
         self.encoding = detect_encoding(path, source, spec.encoding, notes)
         head = next(self._blocks(), b"")
         declared = _DECLARED.match(head)
         count = SAMPLE_ROWS + (spec.header_row or 0)
         lines = [line.decode() for line in islice(head.splitlines(keepends=True), 10 * count)]
+        self.top = [line[:2000] for line in lines[:20]]
         choices = spec.separator or (declared[1].decode() if declared else _SEPARATORS)
         layouts = [_Layout(lines, separator, spec, count) for separator in choices]
         best = max(layouts, key=lambda layout: layout.merit)
@@ -50,7 +62,7 @@ class Delimited:
         self.separator = best.separator
         self.header = best.rows[best.position]
         self.header_row = best.position + 1
-        check_size(source, columns=len(self.header))
+        check_size(source, columns=best.widths[best.position])
         self._skip = len("".join(lines[: best.ends[best.position]]).encode())
         # Arrow parses a block in pieces, which should fit the cache and must hold a whole line.
         self._piece_bytes = max(1 << 20, 256 * len(self.header))
@@ -64,16 +76,20 @@ class Delimited:
         lifter = Lifter(self.separator, len(self.header), {} if plain is None else plain)
 
         def attempt(block: bytes) -> tuple[bytes, pa.RecordBatch | None]:
+            # Arrow would give every cell to each of a great many empty lines.
+            if count_lines(block) * max(len(self.header), 8) > 4 * len(block):
+                return block, None
             return block, self._parse_lifted(block, lifter) or self._parse_regular(block, self._names)
 
         blocks = self._blocks()
-        row = self.header_row + 1
+        given, self.blanks, self._room = 0, array("q"), MAX_FILLED_CELLS
         with open_workers(min(cores(), MAX_THREADS)) as workers:
             attempts = workers.map(attempt, filter(None, chain([next(blocks, b"")[self._skip :]], blocks)))
             for block, regular in attempts:
-                batch = regular or self._parse_ragged(block, (later for later, _ in attempts), row)
-                row += len(batch)
-                yield batch
+                self._room += len(block)
+                if batch := regular or self._parse_ragged(block, (later for later, _ in attempts), given):
+                    given += len(batch)
+                    yield batch
 
     def _blocks(self) -> Iterator[bytes]:
         # Ctrl-Z ends the files of some old Windows programs.
@@ -115,7 +131,7 @@ class Delimited:
         """Whether spaces after a separator belong to it, as in `a, "b, c"`."""
         return self.separator == " " or (b'"' in block and f'{self.separator} "'.encode() in block)
 
-    def _parse_ragged(self, block: bytes, blocks: Iterator[bytes], first_row: int) -> pa.RecordBatch:
+    def _parse_ragged(self, block: bytes, blocks: Iterator[bytes], given: int) -> pa.RecordBatch | None:
         """The block's rows, and those of later blocks for as long as a quoted cell runs on into them."""
         pending = deque(block.splitlines(keepends=True))
         taken: list[str] = []
@@ -131,7 +147,14 @@ class Delimited:
         reader = csv.reader(lines(), delimiter=self.separator, skipinitialspace=self._is_padded(block))
         rows: list[list[str]] = []
         while pending:
-            number = first_row + len(rows)
+            if pending[0].isspace():
+                done = given + len(rows)
+                while pending and pending[0].isspace():
+                    pending.popleft()
+                    self.blanks.append(done)
+                check_empty_rows(self.source, len(self.blanks), done)
+                continue
+            number = self.header_row + 1 + given + len(rows) + len(self.blanks)
             taken.clear()
             try:
                 cells = next(reader)
@@ -140,9 +163,11 @@ class Delimited:
             if len(taken) > 1:
                 self._check_quotes(taken, number)
             rows.append(cells if len(cells) == len(self.header) else self._fit(cells, number, taken[-1]))
-        return pa.RecordBatch.from_arrays(
-            [strings(column) for column in zip(*rows, strict=True)], self._names
-        )
+        if not rows:
+            return None
+        columns = [strings(column) for column in zip_longest(*rows, fillvalue="")]
+        columns += [strings([""] * len(rows))] * (len(self._names) - len(columns))
+        return pa.RecordBatch.from_arrays(columns, self._names)
 
     def _check_quotes(self, lines: list[str], number: int) -> None:
         """A stray quote swallows the rows below it, so a row of several lines must be quoted properly."""
@@ -155,16 +180,23 @@ class Delimited:
             ) from None
 
     def _fit(self, cells: list[str], number: int, line: str) -> list[str]:
+        """The cells of a row that is not as wide as the header, at most as many."""
         width = len(self.header)
+        self._room -= max(width - len(cells), 0)
+        if self._room < 0:
+            raise InputError(
+                f"{self.source}: the rows up to row {number} lack over {MAX_FILLED_CELLS:,} of the header's "
+                "cells, which is the limit. Complete them, or set separator or header_row."
+            )
         if not any(map(str.strip, cells)):
-            return [""] * width
+            return []
         if len(cells) > width and not any(map(str.strip, cells[width:])):
             return cells[:width]
         if len(cells) == 1 and _REMARK.fullmatch(cells[0].strip()):
             self._note(
                 "remark", f"row {number}, {quoted(cells[0])}, and any like it were skipped as remarks."
             )
-            return [""] * width
+            return []
         problem = f"{self.source}: row {number} has {len(cells)} cells where the header has {width}."
         if len(cells) > width:
             raise InputError(
@@ -176,7 +208,7 @@ class Delimited:
                 f"{problem} The file seems cut off: copy it again, or complete or remove that row."
             )
         self._note("short", f"row {number} and any others short of cells were filled up with missing values.")
-        return cells + [""] * (width - len(cells))
+        return cells
 
     def _note(self, topic: str, sentence: str) -> None:
         if topic not in self._topics:
@@ -191,11 +223,13 @@ class _Layout:
         self.separator = separator
         self.rows: list[list[str]] = []
         self.ends: list[int] = []
+        self.widths: list[int] = []
         self.overlong = False
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         try:
             for row in islice(reader, count):
-                self.rows.append(row)
+                self.rows.append(row[: MAX_COLUMNS + 1])
+                self.widths.append(len(row))
                 self.ends.append(reader.line_num)
         except csv.Error:
             self.overlong = True

@@ -1,21 +1,66 @@
-"""Tables that come with types: DataFrames, arrays and Parquet."""
+"""Tables that come with types: DataFrames, Arrow tables and arrays."""
 
-from collections.abc import Iterator, Mapping, Sized
-from pathlib import Path
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from parties.data.limits import check_size
+from parties.data.limits import MAX_DENSE_BYTES
 from parties.data.names import header_key
 from parties.data.spec import TableSpec
 from parties.data.text import spell
-from parties.data.vectors import strings
+from parties.data.vectors import strings, to_numpy
 from parties.errors import InputError
 
 _BATCH_ROWS = 65_536
+
+
+class PandasHints:
+    """What pandas noted of a DataFrame in an Arrow table or a Parquet file, and the types do not say."""
+
+    def __init__(self, schema: pa.Schema | None = None) -> None:
+        self.categories: set[str] = set()  # of numbers, which are therefore codes
+        self.periods: dict[str, str] = {}  # each column's frequency
+        self.index: set[str] = set()
+        self._ranges: list[tuple[str, range]] = []
+        with suppress(AttributeError, KeyError, TypeError, ValueError):  # hints that are absent or damaged
+            self._read(schema)
+
+    def _read(self, schema: Any) -> None:
+        types = dict(zip(schema.names, schema.types, strict=True))
+        for column in (notes := schema.pandas_metadata)["columns"]:
+            name = str(column.get("field_name", column["name"]))
+            kind = types.get(name, pa.int64())  # a partition's column is not in its files
+            kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+            if column["pandas_type"] == "categorical" and re.match(r"u?int|float|double", str(kind)):
+                self.categories.add(name)
+            elif period := re.fullmatch(r"period\[(.+)\]", str(column["numpy_type"])):
+                self.periods[name] = period[1]
+        for level in notes["index_columns"]:
+            if isinstance(level, str):
+                self.index.add(level)
+            elif level["name"] is not None:
+                self._ranges.append((str(level["name"]), range(level["start"], level["stop"], level["step"])))
+
+    def counter(self, spec: TableSpec, names: Sequence[str]) -> tuple[str, range] | None:
+        """The ID column that is no column at all: pandas stores an index of even steps as its range."""
+        wanted = set(map(header_key, spec.id_columns)) - set(map(header_key, names))
+        return next((level for level in self._ranges if header_key(level[0]) in wanted), None)
+
+    def restore(self, name: str, column: pa.Array) -> pa.Array:
+        """Periods, which are stored as counts, in their own spelling."""
+        counts = column.storage if isinstance(column.type, pa.BaseExtensionType) else column
+        if name not in self.periods or counts.type != pa.int64():
+            return column
+        import pandas as pd
+
+        periods = pd.PeriodIndex.from_ordinals(to_numpy(counts, np.int64, -(2**63)), freq=self.periods[name])
+        return to_column(periods)
 
 
 class Frame:
@@ -23,56 +68,28 @@ class Frame:
 
     header_row = 0
 
-    def __init__(self, columns: list[tuple[str, Any]]) -> None:
+    def __init__(self, columns: list[tuple[str, Any]], schema: pa.Schema | None = None) -> None:
         self.header = [name for name, _ in columns]
         self.columns = [values for _, values in columns]
-
-    def declares_category(self, position: int) -> bool:
-        """Whether a column of numbers has pandas' category type, and so holds codes."""
-        categories = getattr(getattr(self.columns[position], "dtype", None), "categories", None)
-        return categories is not None and categories.dtype.kind in "iuf"
+        self.hints = PandasHints(schema)
+        for name, values in columns:
+            categories = getattr(getattr(values, "dtype", None), "categories", None)
+            if categories is not None and categories.dtype.kind in "iuf":
+                self.hints.categories.add(name)
 
     def describe(self) -> str:
         return "in memory"
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        table = pa.table([to_column(values) for values in self.columns], self.header)
-        yield from table.to_batches(_BATCH_ROWS)
-
-
-class Parquet:
-    header_row = 0
-
-    def __init__(self, path: Path, source: str) -> None:
-        self._path, self._source = path, source
-        with self._open() as file:
-            check_size(source, rows=file.metadata.num_rows)
-            self.header: list[str] = file.schema_arrow.names
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        with self._open() as file:
-            try:
-                yield from file.iter_batches(_BATCH_ROWS)
-            except (pa.ArrowException, OSError) as error:
-                raise self._damaged(error) from error
-
-    def describe(self) -> str:
-        return "Parquet"
-
-    def _open(self) -> Any:
-        import pyarrow.parquet
-
-        try:
-            return pyarrow.parquet.ParquetFile(self._path)
-        except (pa.ArrowException, OSError) as error:
-            raise self._damaged(error) from error
-
-    def _damaged(self, error: Exception) -> InputError:
-        return InputError(f"Cannot read the Parquet file {self._source}: {error} Copy or export it again.")
+        for batch in pa.table(list(map(to_column, self.columns)), self.header).to_batches(_BATCH_ROWS):
+            columns = [self.hints.restore(*pair) for pair in zip(self.header, batch.columns, strict=True)]
+            yield pa.RecordBatch.from_arrays(columns, self.header)
 
 
 def named_columns(data: Any, spec: TableSpec) -> list[tuple[str, Any]] | None:
     """The columns of anything that has named ones, or None for a plain array."""
+    if _is_sparse(data):  # of which one kind is a dict
+        return None
     if hasattr(data, "iloc") and data.ndim == 2:
         columns = [(_flat(name), values) for name, values in data.items()]
         present = {header_key(name) for name, _ in columns}
@@ -85,7 +102,11 @@ def named_columns(data: Any, spec: TableSpec) -> list[tuple[str, Any]] | None:
         return [(str(name), values) for name, values in data.items()]
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         table = pa.table(data)
-        return list(zip(table.column_names, table.columns, strict=True))
+        columns = list(zip(table.column_names, table.columns, strict=True))
+        counter = PandasHints(table.schema).counter(spec, table.column_names)
+        if counter and len(counter[1]) == len(table):
+            columns.insert(0, (counter[0], np.array(counter[1])))
+        return columns
     if isinstance(data, np.ndarray) and data.dtype.names:
         return [(name, data[name]) for name in data.dtype.names]
     return None
@@ -95,7 +116,23 @@ def _flat(name: object) -> str:
     return " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
 
 
+def _is_sparse(data: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices, or a sparse tensor."""
+    return hasattr(type(data), "tocoo") or "sparse" in str(getattr(type(data), "layout", "") and data.layout)
+
+
+def _dense(data: Any, what: str) -> Any:
+    if (size := math.prod(data.shape) * max(data.dtype.itemsize, 4)) > MAX_DENSE_BYTES:
+        raise InputError(
+            f"{what} is sparse, and takes {size / 2**30:,.1f} GiB with its zeros, which training needs. The "
+            f"limit is {MAX_DENSE_BYTES >> 30} GiB. Give fewer columns, as sklearn's TruncatedSVD does."
+        )
+    return data.toarray() if hasattr(data, "toarray") else data.to_dense()
+
+
 def to_array(data: Any, what: str) -> NDArray[Any]:
+    if _is_sparse(data):
+        data = _dense(data, what)
     if hasattr(data, "requires_grad"):  # a tensor, perhaps on another device or of a type that NumPy lacks
         data = data.detach().cpu()
         data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
@@ -133,6 +170,8 @@ def beside(values: Any, names: list[str], what: str) -> list[tuple[str, Any]]:
 def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if hasattr(getattr(values, "dtype", None), "fill_value"):  # a sparse column of pandas
+        values = np.asarray(values)
     try:
         column = pa.array(values, from_pandas=True)
         mixed = pa.types.is_floating(column.type) and getattr(values, "dtype", object) == np.dtype(object)

@@ -12,7 +12,7 @@ from parties.data.id_formats import likely_format, spell_ids
 from parties.data.names import Header, counted, normalise, quoted
 from parties.data.source import Source
 from parties.data.spec import IdRules, TableSpec
-from parties.data.text import as_text, beyond_ascii, tidy
+from parties.data.text import as_text, beyond_ascii, exact_decimals, tidy
 from parties.data.vectors import (
     TEXT,
     Rows,
@@ -29,6 +29,8 @@ from parties.errors import InputError
 
 # A hexadecimal ID such as 12e45 has neither a point nor a sign. Floats of 17 digits are past exactness.
 _ROUNDED = r"^-?(?:\d(?:[.,]\d+[eE]\+?|[eE]\+)\d+|(?:\d{17,}|9\d{15})\.0)$"
+# As floats and a database's decimals are written. 1.000 may be a thousand.
+_WHOLE = r"^(-?(?:0|[1-9]\d*))\.(?:00?|0{4,})$|^(-?(?:0|[1-9]\d{3,}))\.000$"
 _FLOAT_DIGITS = {16: 11, 32: 24, 64: 53}
 _LONGEST_HASHED = 64
 _HINT_ROWS = 2_000
@@ -67,11 +69,15 @@ def scan(data: Any, spec: TableSpec, *, name: str, ids: Any = None) -> Scan:
 
 def exact_text(source: Source, position: int, column: pa.Array, start: int) -> pa.Array:
     """A run of an ID column, beginning at row `start`, as text."""
-    text = as_text(column)
+    text = _as_id(column)
     if (ruined := _first_ruined(column, text)) is not None:
         where = f"row {source.row_number(start + ruined)}, column {quoted(source.header.names[position])}"
         raise _ruined(f"{source.name}, {where}: ID", text[ruined])
     return text
+
+
+def _as_id(column: pa.Array) -> pa.Array:
+    return exact_decimals(column) if pa.types.is_decimal(column.type) else as_text(column)
 
 
 def _first_ruined(column: pa.Array, text: pa.Array) -> int | None:
@@ -102,7 +108,7 @@ def canonical_ids(batch: pa.RecordBatch | pa.Table, spec: TableSpec, rules: IdRu
     for name in spec.id_columns:
         column = batch.column(header.find(name, "id_column names"))
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        parts.append(as_text(column))
+        parts.append(_as_id(column))
         if (ruined := _first_ruined(column, parts[-1])) is not None:
             raise _ruined("ID", parts[-1][ruined])
     return combine(parts, rules)
@@ -120,7 +126,7 @@ def canonical_part(text: pa.Array, rules: IdRules) -> pa.Array:
     """One ID column as it is compared, with nulls for blank cells."""
     text = tidy(text)
     if b".0" in content(text):
-        text = pc.replace_substring_regex(text, r"^(-?(?:0|[1-9]\d*))\.0$", r"\1")
+        text = pc.replace_substring_regex(text, _WHOLE, r"\1\2")
     if rules.id_format:
         text = spell_ids(text, rules.id_format, rules.phone_region)
     if rules.fold_case:

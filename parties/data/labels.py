@@ -42,7 +42,7 @@ class LabelDraft:
     def finish(self, source: Source, styles: Styles) -> Labels:
         cells, typed = self.cells, source.reader.header_row == 0
         numbers = self.readings.styles["."]
-        if self.is_numeric and not pa.types.is_floating(self._stored):
+        if self.is_numeric and not (pa.types.is_floating(self._stored) or pa.types.is_decimal(self._stored)):
             styles.witness(self.readings)
             numbers = styles.settle(self.name, cells, self.readings)
         if (absent := np.isin(numbers, self._gaps.numbers)).any():

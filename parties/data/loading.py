@@ -46,7 +46,7 @@ def load(
     gaps = Gaps(spec)
     collectors = {p: Collector(gaps, spec.decimal, numeric=k != "category") for p, (_, k) in wanted.items()}
     if label is not None:
-        collectors[label] = Collector(gaps, None, numeric=False)
+        collectors[label] = Collector(gaps, None, numeric=False, label=True)
     id_text, stored = _gather(source, collectors)
     canonical, representative = _identify(source, spec, rules, id_text)
     if canonical.null_count == len(canonical) and not preprocessor:
@@ -100,6 +100,8 @@ def _training_columns(
             left_out[position] = Column(name, "dropped", reason="the job drops it")
         elif source.is_unnamed(position) and position not in kinds:
             left_out[position] = Column(f"column {position + 1}", "dropped", reason="it has no name")
+        elif source.reader.header[position] in source.hints.index and position not in kinds:
+            left_out[position] = Column(name, "id", reason="it is part of pandas' index")
         else:
             header.find(name, "is a feature")  # refuses a name that occurs twice
             wanted[position] = (name, kinds.get(position) or source.declared_kind(position))
@@ -117,6 +119,8 @@ def _prediction_columns(source: Source, preprocessor: Preprocessor) -> dict[int,
                 f"{quoted(encoder.name)}, which the model was trained on. Add the other."
             )
         wanted[position] = (encoder.name, encoder.kind)
+        if encoder.kind == "number":  # the model learned from the counts that periods are stored as
+            source.hints.periods.pop(source.reader.header[position], None)
     return wanted
 
 

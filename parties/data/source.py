@@ -3,6 +3,7 @@
 import os
 import re
 import zipfile
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from itertools import chain, pairwise
 from pathlib import Path
@@ -13,11 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from parties.data.decoding import check_packing
 from parties.data.delimited import Delimited
-from parties.data.frames import Frame, Parquet, beside, named_columns, to_array
-from parties.data.limits import MAX_CELL_BYTES, check_size, long_cell
+from parties.data.foreign import foreign_format
+from parties.data.frames import Frame, PandasHints, beside, named_columns, to_array
+from parties.data.limits import MAX_CELL_BYTES, check_empty_rows, check_size, long_cell
 from parties.data.names import Header, fold, header_key, quoted
-from parties.data.sheets import Sheet
+from parties.data.parquet import Parquet, is_parquet
+from parties.data.sheets import Sheet, check_workbook
 from parties.data.spec import TableSpec
 from parties.data.text import as_text, tidy, unguard
 from parties.data.vectors import TEXT, Flags, among, lengths, matches, strings, to_arrow, to_numpy
@@ -62,12 +66,18 @@ class Source:
         else:
             self.name = f"{name}'s table"
             self.reader = self._open_frame(data, spec, ids, labels)
+        self.hints = self.reader.hints if isinstance(self.reader, Frame | Parquet) else PandasHints()
         check_size(self.name, columns=len(self.reader.header))
         names = [" ".join(cell.split()) for cell in unguard(strings(self.reader.header)).to_pylist()]
         if names and names[0].startswith("#") and header_key(names[0][1:]) in map(header_key, self.id_names):
             names[0] = names[0][1:].strip()  # as numpy.savetxt writes a header
         self.header = Header(self.name, names)
-        self.id_positions = [self.header.find(column, "id_column names") for column in self.id_names]
+        try:
+            self.id_positions = [self.header.find(column, "id_column names") for column in self.id_names]
+        except InputError as error:
+            if not isinstance(self.reader, Delimited):
+                raise
+            raise foreign_format(self.name, _head(self.reader.path), self.reader.top) or error from None
         self._skipped = np.empty(0, np.int64)
 
     @property
@@ -78,14 +88,16 @@ class Source:
         return bool(_UNNAMED.fullmatch(self.header.names[position]))
 
     def declared_kind(self, position: int) -> str | None:
-        if isinstance(self.reader, Frame) and self.reader.declares_category(position):
+        if self.reader.header[position] in self.hints.categories:
             return "category"
         return "number" if self.keeps_shape else None
 
     def row_number(self, position: int) -> int:
         """The number that a spreadsheet shows beside a row that `batches` has given. Frames count from 1."""
-        skipped = int(np.searchsorted(self._skipped, position, side="right"))
-        return self.reader.header_row + 1 + int(position) + skipped
+        position = int(position + np.searchsorted(self._skipped, position, side="right"))
+        if isinstance(self.reader, Delimited):
+            position += bisect_right(self.reader.blanks, position)
+        return self.reader.header_row + 1 + position
 
     def batches(self, plain: Mapping[int, str | None] | None = None) -> Iterator[list[pa.Array]]:
         """Runs of rows, as one array a column. Text is `TEXT` with no nulls; other types stay as they are.
@@ -101,6 +113,7 @@ class Source:
             columns = [_simplify(column) for column in batch.columns]
             if self.reader.header_row and (skip := self._not_rows(columns, last=following is None)).any():
                 self._skipped = np.append(self._skipped, count + np.cumsum(~skip)[skip])
+                check_empty_rows(self.name, len(self._skipped), count + int((~skip).sum()))
                 columns = [column.filter(to_arrow(~skip)) for column in columns]
             for position, column in enumerate(columns):
                 if column.type == TEXT and len(column):
@@ -158,7 +171,7 @@ class Source:
             first = {size: what for what, size in reversed(sizes.items())}
             found = " and ".join(f"{size:,} {what}" for size, what in first.items())
             raise InputError(f"{self.name} has {found}. Give one of each for every row.")
-        return Frame(columns)
+        return Frame(columns, data.schema if isinstance(data, pa.Table | pa.RecordBatch) else None)
 
     def _split(self, array: Any) -> list[tuple[str, Any]]:
         """A matrix as columns, each to be scaled by itself. Images and the like stay whole."""
@@ -186,19 +199,40 @@ def _simplify(column: pa.Array) -> pa.Array:
     return column if any(test(kind) for test in tests) else as_text(column)
 
 
+def check_limits(path: Path, spec: TableSpec) -> None:
+    """Refuses a file that unpacks beyond the limits, in a small part of the time that reading it takes."""
+    source, kind = path.name or str(path), _reader_for(path)
+    if kind is Parquet:
+        Parquet(path, source, spec, [])
+    elif kind is Sheet:
+        check_workbook(path, source)
+    elif not foreign_format(source, _head(path)):
+        check_packing(path, source)
+
+
 def _open_file(path: Path, source: str, spec: TableSpec, notes: list[str]) -> Reader:
-    """Chooses the reader by the file's first bytes, since names often lie."""
+    kind = _reader_for(path)
+    try:
+        return kind(path, source, spec, notes)
+    except InputError as error:
+        if kind is Delimited and (named := foreign_format(source, _head(path))):
+            raise named from error
+        raise
+
+
+def _reader_for(path: Path) -> type[Delimited] | type[Parquet] | type[Sheet]:
+    """Chooses by the file's first bytes, since names often lie."""
     try:
         if not path.exists():
             near = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
             raise InputError(
                 f"There is no file {path}. {suggest(path.name, near) if near else 'Check the path.'}"
             )
+        if path.is_dir() or is_parquet(path):
+            return Parquet
         if not path.is_file():
-            raise InputError(f"{path} is a folder or a pipe. Name a file.")
-        with open(path, "rb") as file:
-            head = file.read(8)
-        workbook = head.startswith(b"\xd0\xcf\x11\xe0")
+            raise InputError(f"{path} is a pipe or a device. Name a file.")
+        workbook = (head := _head(path)).startswith(b"\xd0\xcf\x11\xe0")
         if head.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(path) as archive:
                 workbook = bool({"[Content_Types].xml", "content.xml"} & set(archive.namelist()))
@@ -206,6 +240,9 @@ def _open_file(path: Path, source: str, spec: TableSpec, notes: list[str]) -> Re
         if isinstance(error, InputError):
             raise
         raise InputError(f"Cannot read {path}: {error}. Check the file and its permissions.") from error
-    if head.startswith(b"PAR1") and not head[4:].isalnum() and head[4:5] not in b",;\t|":
-        return Parquet(path, source)
-    return Sheet(path, source, spec) if workbook else Delimited(path, source, spec, notes)
+    return Sheet if workbook else Delimited
+
+
+def _head(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(4096)

@@ -1,6 +1,7 @@
 """Cells as text: spelling typed values, tidying, and the apostrophe that stops a spreadsheet's formulas."""
 
 from collections.abc import Callable
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,13 @@ def as_text(array: pa.Array) -> pa.Array:
     else:
         text = array.cast(TEXT)
     return text.fill_null(literal("")) if text.null_count else text
+
+
+def exact_decimals(array: pa.Array) -> pa.Array:
+    """Decimals as IDs or labels: a whole one is an integer, whatever the scale of its column."""
+    text = as_text(array)
+    text = rewrite(text, matches(text, "E"), lambda cell: format(Decimal(cell), "f"))
+    return pc.replace_substring_regex(text, r"\.0+$", "")
 
 
 def spell(value: object) -> str:

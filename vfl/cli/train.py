@@ -19,12 +19,17 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Align the parties' rows, then train."""
+    from parties.data.source import check_limits
+    from parties.party import Holder
     from vfl.jobs.job import read_job
     from vfl.jobs.report import summary
 
     job = read_job(job_file)
     with job.preparing(only):
         parties = job.parties(only)
+    for party in parties if only is None else ():  # before a process is started for each
+        if isinstance(party, Holder):
+            check_limits(party.data, party.spec)
     model = job.estimator().fit(
         parties, runner=job.runner(only), out=out, resume=resume, overwrite=overwrite, progress=True
     )

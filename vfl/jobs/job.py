@@ -4,10 +4,12 @@ import codecs
 import dataclasses
 import inspect
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +28,13 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_PARTIES = 1_000
 
+# Python's parser takes time and memory by the square of a key's parts.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
+
+_INTEGER_BITS = 1024
 _TABLES = ["version", "job", "level", "parties", "align"]
 _SITE_KEYS = [key.name for key in dataclasses.fields(Site)]
 _HOLDER_KEYS = ["data", "bottom", "defenses", "match_columns", "threads", "scheduler"]
@@ -162,6 +170,8 @@ def read_job(path: str | os.PathLike[str]) -> Job:
 
 
 def _sections(parties: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    if len(parties) > MAX_PARTIES:
+        raise InputError(f"it has {len(parties):,} parties, and the limit is {MAX_PARTIES:,}. Remove some.")
     sections = {check_name(name): _table(parties, name) for name in parties}
     if len(sections) < 2:
         raise InputError("a job needs two or more parties, each under its own [parties.NAME].")
@@ -191,7 +201,9 @@ def _parse(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"Cannot read the job file {path}: {error.strerror}. Check its path.") from None
     if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, so it is no job file. Give the .toml file.")
+        raise InputError(
+            f"{path} is over {MAX_BYTES >> 20} MB, the limit for a job file. Give the .toml file."
+        )
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if wide else "utf-8-sig")
@@ -200,10 +212,30 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path}, line {line}: this is not UTF-8 text. Save the job file as UTF-8."
         ) from None
+    too_deep = InputError(f"{path} nests keys or lists deeper than the limit of {MAX_DEPTH}. Check the file.")
+    if _DEEP_KEY.search(text):
+        raise too_deep
     try:
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        document = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except RecursionError:
+        raise too_deep from None
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. {_toml_remedy(text, str(error))}") from None
+    except ValueError:
+        raise _too_long(path) from None
+    values: list[Any] = [document]
+    for _ in range(MAX_DEPTH + 1):
+        if any(type(value) is int and value.bit_length() > _INTEGER_BITS for value in values):
+            raise _too_long(path)
+        nested = (v.values() if isinstance(v, dict) else v for v in values if isinstance(v, dict | list))
+        values = list(chain.from_iterable(nested))
+    if values:
+        raise too_deep
+    return document
+
+
+def _too_long(path: Path) -> InputError:
+    return InputError(f"{path} has a whole number over the limit of {_INTEGER_BITS} bits. Shorten it.")
 
 
 def _toml_remedy(text: str, problem: str) -> str:
