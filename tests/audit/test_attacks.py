@@ -90,6 +90,41 @@ def test_split_networks_leak_labels_of_any_task_and_features(level, task, least)
     assert found["inversion"][0] > 0.99
 
 
+NO_ROWS = Knowledge(rows_per_batch=0)
+
+
+@pytest.mark.parametrize("passives", [1, 2])
+def test_visible_embeddings_give_the_columns_away_with_no_known_row(passives):
+    data, model = frames(1000, 1 + passives, columns=3), vfl.SplitVFL(level="P1", epochs=8, batch_size=100)
+    found = vfl.audit.audit(model, parties_of(data), attacks=["weight trajectory"], knowledge=NO_ROWS)
+    found = found.query("attacker == 'bank' and attack == 'weight trajectory'")
+    assert len(found) == passives and (found.score > 0.9).all() and (found.floor == 0).all()
+
+
+def test_the_weight_trajectory_stays_at_its_floor_under_noise_on_the_embeddings():
+    model, noise = vfl.SplitVFL(level="P1", epochs=8, batch_size=100), {"defenses": [Gaussian(noise=100)]}
+    found = scores(model, tables(), ["weight trajectory"], telco=noise, knowledge=NO_ROWS)
+    assert found["weight trajectory"][0] < 0.02
+
+
+def single_rows(**terms):
+    model = vfl.SplitVFL(level=vfl.P2(hide_embeddings=True), baseline=False, embedding_size=2, **terms)
+    parties = [*parties_of(frames(800, columns=4)), vfl.Dealer()]
+    return examine(model, parties, attacks=["gradient differences"])
+
+
+def test_differences_of_gradients_give_single_rows_away_where_embeddings_are_hidden():
+    audit = single_rows(epochs=150)
+    found = audit.strongest("embeddings")
+    assert found.rows >= 5 and found.score > 0.9
+    assert f"embeddings of {found.rows} single rows" in audit.notes[0]
+
+
+def test_differences_of_gradients_show_no_row_while_the_weights_still_move():
+    found = single_rows(epochs=10, learning_rate_decay=False).strongest("embeddings")
+    assert (found.rows, found.score, found.floor) == (0, 0, 0)
+
+
 def test_model_completion_gains_from_a_trained_bottom_and_not_from_random_labels():
     def completion(**bank):
         model = vfl.AggVFL(level="P1", epochs=20, learning_rate=0.1)
@@ -117,9 +152,9 @@ def test_inversion_needs_known_rows_and_visible_embeddings():
     for score, floor in (
         inversion(vfl.P2(hide_embeddings=True)),
         inversion(telco={"defenses": [Gaussian(noise=100)]}),
-        inversion(knowledge=Knowledge(rows_per_batch=0)),
     ):
         assert score < floor + 0.03
+    assert inversion(knowledge=NO_ROWS) == (None, 0)
 
 
 def test_the_masked_sum_is_opened_and_inverted():
@@ -245,3 +280,5 @@ def test_credit_leaks_as_documented(make_job):
     telco = study.model.kept_["telco"]["recording"]
     found = attack_features(study.victim.insider, telco, 18, Knowledge(), "inversion".__eq__)
     assert found[1].score >= 0.8
+    found = attack_features(study.victim.insider, telco, 18, NO_ROWS, "weight trajectory".__eq__)
+    assert found[1].score >= 0.9

@@ -1,6 +1,8 @@
 """`vfl audit`, `vfl bench levels`, their Python calls and their page."""
 
+import datetime
 import json
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -16,7 +18,7 @@ from vfl.cli import application
 from vfl.jobs.job import Job
 
 HOSTILE = '<img src=x onerror="alert(1)">&amp;'
-SLOW = "least-squares,gradient-matching,generative,backdoor,reading,norm"
+SLOW = "weight-trajectory,least-squares,gradient-matching,generative,backdoor,reading,norm"
 
 
 class Page(HTMLParser):
@@ -71,6 +73,16 @@ def test_bench_levels_gives_every_level_as_json_a_table_and_a_page(job, tmp_path
     assert "Labels: AUC" in result.stderr
     page = Page(tmp_path / "out" / "levels.html")
     assert all(words in page.text for words in (HOSTILE, "no proof", "Who sees what", "What was tried"))
+    text = " ".join(page.text.split())
+    assert f"Job{tmp_path.name}/job.toml Date{datetime.date.today()} Modelagg Epochs 4".replace(
+        " ", ""
+    ) in text.replace(" ", "")
+    assert text.index("floor: what the same attacker") == text.index("floor")
+    summary = text[: text.index("What leaked")]
+    assert "P2-hidden, P3, P4 rest on a dealer" in summary
+    assert "At P0 the columns of “bank” are exposed too" in summary
+    assert "No level stops a backdoor" in summary
+    assert all(f"{topic}" in text for topic in ("Partners' columns", "List of customers"))
     assert "svg" in page.tags
     assert not page.tags & {"img", "script", "link"}
     assert not page.attributes & {"src", "href", "onerror"}
@@ -86,6 +98,16 @@ def test_audit_lists_each_attack_and_reports_the_cost_of_the_job_alone(job, tmp_
         trained["bytes_sent"], abs=200
     )  # the recorder is in the terms
     assert "Exposed" in Page(tmp_path / "out" / "audit.html").text
+
+
+def test_what_was_not_tried_is_never_scored_as_nothing(job, tmp_path):
+    skipped = f"{SLOW},stand-in-head"
+    result = run("audit", job, "--out", tmp_path, "--known-rows", 0, "--json", "--skip", skipped)
+    report = json.loads(result.stdout)
+    assert report["leakage"]["feature_r2"] is None
+    assert {found["score"] for found in report["attacks"] if found["secret"] == "features"} == {None}
+    assert re.search(r"Features: R² +not tried", result.stderr)
+    assert "Not tried" in Page(tmp_path / "audit.html").text
 
 
 def test_a_sweep_trades_quality_for_leakage(job, tmp_path, seeded_noise):
@@ -139,7 +161,9 @@ def test_python_calls_give_frames_and_change_nothing():
 def test_a_level_that_cannot_run_the_job_is_named_and_the_others_still_run():
     bottom = nn.Sequential(nn.LazyLinear(4), nn.LayerNorm(4), nn.Linear(4, 8))
     parties = parties_of(frames(200), bank={"defenses": ["sparsify"]}, telco={"bottom": bottom})
-    frame = compare(vfl.SplitVFL(epochs=1), parties, ["p0", "P1", "P2", "P4"], attacks=["least squares"])
+    with pytest.warns(UserWarning, match='P0: The defence sparsify of "bank" is off'):
+        frame = compare(vfl.SplitVFL(epochs=1), parties, ["p0", "P1", "P2", "P4"], attacks=["least squares"])
+    assert ["sparsify" in notes for notes in frame.notes] == [True, False]
     assert list(frame.level) == ["P0", "P1"]
     assert all("LayerNorm" in frame.attrs["refused"][level] for level in ("P2", "P4"))
 

@@ -42,6 +42,23 @@ def test_known_rows_are_at_most_half_and_are_never_scored():
     assert (len(case.known), found.rows, found.score, floor.score) == (150, 150, 0.5, 0.5)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_combined_attack_never_scores_below_a_part(seed):
+    y = RNG(seed).integers(0, 2, 300)
+    case = LabelCase("a", "b", np.zeros((300, 0)), y, 2, Knowledge(labels=20))
+    good = y[:, None] + RNG(seed + 1).normal(size=(300, 1))
+    flatterer = RNG(seed + 2).normal(size=(300, 1))
+    flatterer[case.known.rows] = 9 * case.known.values  # it fits the known rows, and no other
+    *parts, combined = case.findings({ATTACK: [good], Attack("other", "labels", ""): [flatterer]})
+    assert combined.attack.name == "combined"
+    assert combined.score >= max(part.score for part in parts) > 0.65
+
+
+def test_columns_that_a_guess_lacks_score_nothing():
+    features = RNG(0).normal(size=(40, 3))
+    assert feature_r2(features[:, [2]], features) == pytest.approx([0, 0, 1])
+
+
 def test_ridge_residuals_are_those_of_leaving_each_row_out():
     x = RNG(0).normal(size=(20, 3))
     y = x @ [[1.0], [2.0], [0.0]] + 1e-7 * RNG(1).normal(size=(20, 1))

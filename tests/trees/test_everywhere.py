@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -107,6 +108,15 @@ def test_the_audit_finds_what_the_disclosure_tells_of():
     assert hidden["labels", "shared nodes"] > hidden["labels", "side knowledge"] + 0.1
     assert hidden["labels", "samples"] < hidden["labels", "side knowledge"] + 0.03
     assert hidden["features", "sides"] > 0.3 > hidden["features", "side knowledge"]
+
+
+@pytest.mark.parametrize(("trees", "least", "most"), [(60, 0.9, 1), (1, 0, 0.2)])
+def test_histograms_give_each_rows_bin_away_over_many_trees(trees, least, most):
+    tables = frames(500, columns=3)
+    tables["telco"]["noise"] = np.random.default_rng(0).normal(size=len(tables["telco"]))
+    terms = {"level": "P1", "epochs": trees, "max_bins": 16, "max_depth": 6 if trees > 1 else 1}
+    found = audit(vfl.SecureBoost(**terms, baseline=False), parties_of(tables), attacks=["histograms"])
+    assert least <= found.set_index("attack").accuracy["histograms"] <= most
 
 
 def test_the_audit_finds_a_rare_class_in_the_samples_of_goss():

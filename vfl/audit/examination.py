@@ -1,6 +1,7 @@
 """Trains a job, attacks each party's view, and gathers the findings."""
 
 import copy
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,11 +54,17 @@ class Scope:
                 "An audit needs every party's data on this machine. Use Threads() or Processes()."
             )
         for name in (*(self.attacks or ()), *self.skip):
-            if name not in names:
+            if _spelt(name) not in map(_spelt, names):
                 raise InputError(f'There is no attack "{name}" on this model. {suggest(name, names)}')
 
     def wanted(self, name: str) -> bool:
-        return (self.attacks is None or name in self.attacks) and name not in self.skip
+        asked = self.attacks is None or _spelt(name) in map(_spelt, self.attacks)
+        return asked and _spelt(name) not in map(_spelt, self.skip)
+
+
+def _spelt(name: str) -> str:
+    """On a command line, hyphens stand for spaces."""
+    return str(name).replace("-", " ")
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,8 @@ class Audit:
     notes: list[str]
     scope: Scope
     sees: tuple[str, str] | None
+    dealer: bool = False  # the run rested on one
+    shows_active_embeddings: bool = False  # to the passive parties
 
     def strongest(self, secret: Secret) -> Finding | None:
         """For features, among the active party's attacks: those on its own features are only listed."""
@@ -90,10 +99,11 @@ class Audit:
             leakage |= {key: found and found.score, f"{key}_floor": found and found.floor}
             if secret != "integrity":
                 leakage[f"{key.split('_')[0]}_attack"] = found and found.attack.name
-        return leakage
+        read = self.strongest("embeddings")
+        return leakage | {"embeddings_read": read and read.rows}
 
     def frame(self) -> pd.DataFrame:
-        """A row for each attack by each party. `score` is missing where its view gave the attack no input."""
+        """A row for each attack by each party. `score` is missing where the attack was not tried."""
         columns = ["secret", "attack", "attacker", "victim", "score", "floor", "rows", "accuracy"]
         return pd.DataFrame([_row(finding) for finding in self.findings], columns=columns)
 
@@ -141,9 +151,12 @@ def examine(estimator: Estimator, parties: Iterable[Party], **scope: Any) -> Aud
     for name, part in model.parts_.items():
         report["defenses"] += [{"party": name, **defense} for defense in part.report.get("defenses", [])]
         sections |= {key: texts for key, texts in part.disclosure.sections.items() if key not in sections}
-    disclosure = Disclosure(model.disclosure_.title, sections)
+    disclosure = dataclasses.replace(model.disclosure_, sections=sections)
     names = model.terms_.level.name, model.roster_.active
-    return Audit(*names, report, examined.findings, disclosure, examined.notes, settings, examined.sees)
+    found = Audit(*names, report, examined.findings, disclosure, examined.notes, settings, examined.sees)
+    return dataclasses.replace(
+        found, dealer=model.roster_.dealer is not None, shows_active_embeddings=found.name == "P0"
+    )
 
 
 def audit(estimator: Estimator, parties: Iterable[Party], **scope: Any) -> pd.DataFrame:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-Secret = Literal["labels", "features", "integrity"]
+Secret = Literal["labels", "features", "embeddings", "integrity"]
+SIDE_KNOWLEDGE = "side knowledge"  # the name of the attacks that read no message
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,10 @@ class Attack:
 
 @dataclass(frozen=True)
 class Finding:
-    """One attack by one party on another. `score` is None where the view gave the attack no input.
+    """One attack by one party on another. `score` is None where the attack had no input, and was not tried.
 
-    A score is an AUC for labels, a mean R² for features, and for integrity the share of rows turned.
+    A score is an AUC for labels, a mean R² for features, the R² of the rows that were read for embeddings,
+    and for integrity the share of rows turned.
     `floor` is what the same attacker scores with the same side knowledge and no messages.
     """
 
@@ -33,8 +35,10 @@ class Finding:
 
 
 def strongest(findings: Iterable[Finding], secret: Secret, attacker: str | None = None) -> Finding | None:
-    """Of scores that differ only by rounding, the first: the floor comes before the attacks that match it."""
+    """None if no attack was tried. Of scores equal but for rounding, the first, so the floor wins a tie."""
     wanted = (f for f in findings if f.attack.secret == secret and attacker in (None, f.attacker))
     scored = [(finding, finding.score) for finding in wanted if finding.score is not None]
-    best = max((score for _, score in scored), default=0.0)
-    return next((finding for finding, score in scored if score >= best - 1e-5), None)
+    if all(finding.attack.name == SIDE_KNOWLEDGE for finding, _ in scored):
+        return None
+    best = max(score for _, score in scored)
+    return next(finding for finding, score in scored if score >= best - 1e-5)

@@ -7,13 +7,23 @@ from typing import cast
 import numpy as np
 
 from parties.runners import Threads
-from vfl.audit.attacks import backdoor, batch, completion, direct, inversion, predictions, stand_in
+from vfl.audit.attacks import (
+    backdoor,
+    batch,
+    completion,
+    direct,
+    inversion,
+    kinks,
+    predictions,
+    stand_in,
+    trajectory,
+)
 from vfl.audit.family import Examined, Trial
 from vfl.audit.findings import Attack, Finding
 from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Guess, Knowledge, Known, draw
 from vfl.audit.recording import Recorder, Recording
-from vfl.audit.scoring import FeatureCase, LabelCase
+from vfl.audit.scoring import FeatureCase, LabelCase, read_rows
 from vfl.estimators.base import Estimator
 from vfl.levels.embeddings import is_masked
 from vfl.plan.terms import NetworkTerms
@@ -30,7 +40,10 @@ ON_LABELS: Attacks = {
     stand_in.STAND_IN: stand_in.stand_in_head,
     completion.COMPLETION: completion.completion,
 }
-ON_EMBEDDINGS: Attacks = {inversion.INVERSION: inversion.inversion}
+ON_EMBEDDINGS: Attacks = {
+    inversion.INVERSION: inversion.inversion,
+    trajectory.TRAJECTORY: trajectory.trajectory,
+}
 ON_PREDICTIONS: Attacks = {
     predictions.SOLVING: predictions.equation_solving,
     predictions.GENERATIVE: predictions.generative,
@@ -47,7 +60,10 @@ SEES = {
 }
 
 LEVELS = tuple(SEES)
-ATTACKS = tuple(attack.name for attack in (*ON_LABELS, *ON_EMBEDDINGS, *ON_PREDICTIONS, backdoor.BACKDOOR))
+ATTACKS = tuple(
+    attack.name
+    for attack in (*ON_LABELS, *ON_EMBEDDINGS, *ON_PREDICTIONS, kinks.DIFFERENCES, backdoor.BACKDOOR)
+)
 
 
 def examine(trial: Trial) -> Examined:
@@ -69,9 +85,16 @@ def examine(trial: Trial) -> Examined:
         findings += attack_features(
             passive.insider, active, len(active.columns), trial.knowledge, trial.wanted
         )
+    if trial.wanted(kinks.DIFFERENCES.name):
+        findings += attack_rows(active.insider, [passive.insider for passive in passives])
     if probe:
         findings.append(_backdoor(trial, model, passives[0].insider, active))
-    return Examined(model, findings, _notes(model, recordings), SEES[model.terms_.level.name])
+    notes = [
+        f'"{f.attacker}" read the embeddings of {f.rows:,} single rows of "{f.victim}", at R² {f.score:.2f}.'
+        for f in findings
+        if f.attack == kinks.DIFFERENCES and f.rows
+    ]
+    return Examined(model, findings, notes + _notes(model, recordings), SEES[model.terms_.level.name])
 
 
 def label_case(attacker: Insider, victim: Recording, knowledge: Knowledge) -> LabelCase:
@@ -110,6 +133,18 @@ def attack_features(
         evidence = _run(ON_PREDICTIONS, wanted, attacker, case.known.within(validation))
         findings += case.findings(evidence, validation, with_floor=False)
     return findings
+
+
+def attack_rows(attacker: Insider, victims: list[Insider]) -> list[Finding]:
+    """Single rows' embeddings, by an active party that is opened gradients and no embedding."""
+    names = [(kinks.DIFFERENCES, attacker.name, victim.name) for victim in victims]
+    if (guess := kinks.differences(attacker)) is None:
+        return [Finding(*each, None, None, 0) for each in names]
+    truths = [h for victim in victims if (h := completion.embed(victim, victim.inputs)) is not None]
+    if guess.shape[1] == truths[0].shape[1]:  # the head takes their sum
+        return [read_rows(*each, guess, np.sum(truths, axis=0)) for each in names]
+    parts = np.hsplit(guess, np.cumsum([h.shape[1] for h in truths[:-1]]))
+    return [read_rows(*each, part, h) for each, part, h in zip(names, parts, truths, strict=True)]
 
 
 def _run(

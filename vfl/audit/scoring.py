@@ -4,6 +4,7 @@ It hands out the side knowledge, scores guesses on the other rows, and takes an 
 that is flipped, or has its columns in another order, counts as a hit.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,16 +13,16 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
 
-from vfl.audit.findings import Attack, Finding
+from vfl.audit.findings import SIDE_KNOWLEDGE, Attack, Finding
 from vfl.audit.knowledge import Floats, Guess, Knowledge, Known, Rows, draw
 from vfl.audit.learners import FEWEST_ROWS, blend, learn, oriented, standardise
 
 OWN_LABELS = Attack(
-    "side knowledge", "labels", "Uses no message: learns from its own columns and the labels that it knows."
+    SIDE_KNOWLEDGE, "labels", "Uses no message: learns from its own columns and the labels that it knows."
 )
 COMBINED = Attack("combined", "labels", "Weighs all the other attacks' guesses by the labels that it knows.")
 OWN_FEATURES = Attack(
-    "side knowledge", "features", "Uses no message: learns from its own columns and the rows that it knows."
+    SIDE_KNOWLEDGE, "features", "Uses no message: learns from its own columns and the rows that it knows."
 )
 
 Evidence = Mapping[Attack, Sequence[Guess]]  # no guesses where the view gives an attack no input
@@ -57,14 +58,17 @@ class LabelCase:
         """The floor, each attack (alone, and with the floor's model), and all of them together."""
         priors = learn(self._x, self.known)
         floor = self._finding(OWN_LABELS, priors, None)
-        found, chosen = [floor], []
+        found, chosen = [_own(floor, self.known)], []
         for attack, guesses in evidence.items():
             if guesses and len(self.known) >= FEWEST_ROWS:
                 chosen.append(max(guesses, key=lambda guess: oriented(guess, self.known)[1]))
                 guesses = [*guesses, *(blend([priors[-1], guess], self.known) for guess in guesses)]
             found.append(self._finding(attack, guesses, floor))
         if len(chosen) > 1:
-            found.append(self._finding(COMBINED, [blend([priors[-1], *chosen], self.known)], floor))
+            # Weights fitted to a few known labels can do worse than one part alone, which is a weighing too.
+            blended = self._finding(COMBINED, [blend([priors[-1], *chosen], self.known)], floor)
+            best = max([blended, *found], key=lambda finding: finding.score or 0)
+            found.append(dataclasses.replace(best, attack=COMBINED))
         return found
 
     def _finding(self, attack: Attack, guesses: Sequence[Guess], floor: Finding | None) -> Finding:
@@ -108,9 +112,21 @@ class FeatureCase:
             )
 
         floor = finding(OWN_FEATURES, [prior[rows] for prior in self._priors], None)
-        return [floor] * with_floor + [
+        return [_own(floor, self.known)] * with_floor + [
             finding(attack, guesses, floor) for attack, guesses in evidence.items()
         ]
+
+
+def _own(floor: Finding, known: Known) -> Finding:
+    """With nothing to learn from, the floor is chance, and no attack."""
+    return floor if len(known) >= FEWEST_ROWS else dataclasses.replace(floor, score=None, columns={})
+
+
+def read_rows(attack: Attack, attacker: str, victim: str, guess: Guess, truth: Floats) -> Finding:
+    """R² on the rows that the attack says it read, against the variance of all. It grants no knowledge."""
+    read = np.isfinite(guess).all(axis=1)
+    error = np.square(guess[read] - truth[read]).mean() / truth.var(axis=0).mean() if read.any() else 1.0
+    return Finding(attack, attacker, victim, max(0.0, 1 - float(error)), 0.0, int(read.sum()))
 
 
 def label_auc(guess: Guess, truth: NDArray[np.bool_]) -> float | None:
@@ -133,7 +149,8 @@ def label_accuracy(guess: Guess, truth: NDArray[np.bool_]) -> float:
 def feature_r2(guess: Guess, truth: Floats) -> Floats:
     """For each feature, the share of its variance that the column matched to it explains."""
     squares = np.square(standardise(truth).T @ standardise(guess) / len(truth)).clip(max=1)
-    matched: Floats = squares[linear_sum_assignment(squares, maximize=True)]
+    matched, pairs = np.zeros(len(squares)), linear_sum_assignment(squares, maximize=True)
+    matched[pairs[0]] = squares[pairs]
     return matched
 
 

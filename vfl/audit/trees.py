@@ -1,5 +1,6 @@
 """The audit of SecureBoost: see `vfl.audit.family`. Every attack starts from one party's messages alone."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -12,6 +13,7 @@ from scipy.stats import rankdata
 from parties.data import Target
 from parties.net import Record
 from parties.net.view import View
+from vfl.audit.attacks.histograms import HISTOGRAMS, Counts, chances
 from vfl.audit.family import Examined, Trial
 from vfl.audit.findings import Attack, Finding
 from vfl.audit.knowledge import Floats, Guess, Known, draw
@@ -19,8 +21,8 @@ from vfl.audit.learners import learn, linear, standardise
 from vfl.audit.scoring import FeatureCase, LabelCase
 from vfl.estimators.base import Estimator
 from vfl.trees import boosting, growth, sums
-from vfl.trees.bins import Flags, Ints
-from vfl.trees.nodes import Node, is_open
+from vfl.trees.bins import Bins, Columns, Flags, Ints, thresholds
+from vfl.trees.nodes import Node, is_open, summed_child
 from vfl.trees.terms import BoostTerms
 
 SHARED_NODES = Attack(
@@ -50,8 +52,17 @@ class Tree:
     """What one link carried of a tree."""
 
     sample: Ints
+    chosen: Ints  # the passive party's columns that it may split on
     gradients: NDArray[Any] | None = None  # of the sample, where they were sent in the clear
     cuts: list[Cut] = field(default_factory=list)
+    # The smallest nodes whose counts are known. They part the sample, and add up to all the larger ones.
+    counted: list[tuple[Node, Ints]] = field(default_factory=list)
+
+    def count(self, divided: list[tuple[Node, Node, Node]], counts: Ints) -> None:
+        """Takes in a level's histograms: for each parent, that of its first child."""
+        for (parent, small, large), part in zip(divided, counts, strict=True):
+            _, whole = self.counted.pop(next(i for i, (node, _) in enumerate(self.counted) if node is parent))
+            self.counted += [(small, part), (large, whole - part)]
 
 
 def read_trees(view: View, peer: str, terms: BoostTerms, rows: int) -> list[Tree]:
@@ -59,20 +70,35 @@ def read_trees(view: View, peer: str, terms: BoostTerms, rows: int) -> list[Tree
     records = iter([record for record in view.records if record.peer == peer and record.phase == "train"])
     trees: list[Tree] = []
     level: list[Node] = []
+    chosen, divided = np.arange(0), list[tuple[Node, Node, Node]]()
     for record in records:
-        if record.name == growth.SAMPLE.name:
-            trees.append(Tree(np.flatnonzero(np.unpackbits(record.array))))
+        if record.name == growth.CHOSEN.name:
+            chosen = np.flatnonzero(record.array)
+        elif record.name == growth.SAMPLE.name:
+            trees.append(Tree(np.flatnonzero(np.unpackbits(record.array)), chosen))
             level = [Node.root(rows, trees[-1].sample)]
         elif record.name == sums.GRADIENTS.name:
             trees[-1].gradients = np.split(record.array, 2, axis=1)[0]
+        elif record.name == growth.COUNTS.name and not trees[-1].counted:
+            trees[-1].counted = [(level[0], record.array[0])]
+        elif record.name == growth.COUNTS.name:
+            trees[-1].count(divided, record.array)
         elif record.name == growth.SPLITS.name:
-            children = _read_level(records, record.array, level, trees[-1].cuts)
-            level = [node for node in children if is_open(terms, node.depth, node.size)]
+            families = _read_level(records, record.array, level, trees[-1].cuts)
+            divided = [
+                (parent, pair[small], pair[1 - small])
+                for parent, pair in families
+                if (small := summed_child(terms, pair)) is not None
+            ]
+            level = [node for _, pair in families for node in pair if is_open(terms, node.depth, node.size)]
     return trees
 
 
-def _read_level(records: Iterator[Record], told: Ints, level: list[Node], cuts: list[Cut]) -> list[Node]:
-    bins, children = iter(np.unpackbits(next(records).array, axis=1).view(bool)), list[Node]()
+def _read_level(
+    records: Iterator[Record], told: Ints, level: list[Node], cuts: list[Cut]
+) -> list[tuple[Node, tuple[Node, Node]]]:
+    """Each node that is split, with its children."""
+    bins, families = iter(np.unpackbits(next(records).array, axis=1).view(bool)), []
     sides: growth.Sides = {}
     for which in (told == growth.BY_ACTIVE, told >= 0, told == growth.BY_THIRD):
         if which.any():
@@ -81,8 +107,8 @@ def _read_level(records: Iterator[Record], told: Ints, level: list[Node], cuts: 
         left, right = level[place].divide(sides[place])
         rule = (int(told[place]), next(bins)) if told[place] >= 0 else (None, None)
         cuts.append(Cut(left.rows, right.rows, *rule))
-        children += [left, right]
-    return children
+        families.append((level[place], (left, right)))
+    return families
 
 
 def shared_nodes(trees: list[Tree], rows: int, known: Known) -> list[Guess]:
@@ -126,22 +152,47 @@ def gradients(trees: list[Tree], rows: int, known: Known) -> list[Guess]:
     return [] if np.isnan(first).all() else [first]
 
 
-def sides(trees: list[Tree], rows: int, sizes: Ints) -> list[Guess]:
+def sides(trees: list[Tree], rows: int, columns: Columns) -> list[Guess]:
     """The rank of the middle of the bins that each row can still be in."""
-    cuts: list[list[Cut]] = [[] for _ in sizes]
-    for cut in (cut for tree in trees for cut in tree.cuts):
-        if cut.column is not None:
-            cuts[cut.column].append(cut)
-    guess = np.empty((rows, len(sizes)))
-    for column, size in enumerate(sizes):
-        possible = np.ones((rows, size - 1), bool)
-        for cut in cuts[column]:
-            assert cut.bins is not None
-            possible[cut.left[cut.left < rows]] &= cut.bins[: size - 1]
-            possible[cut.right[cut.right < rows]] &= ~cut.bins[: size - 1]
-        count = possible.sum(axis=1)  # none is left to a row that is known to have a gap
-        guess[:, column] = possible @ np.arange(size - 1.0) / np.where(count, count, np.nan)
-    return [_ranks(guess)]
+    middles = [_middle(_possible(trees, rows, column, size)) for column, size in enumerate(columns.sizes)]
+    return [_ranks(np.stack(middles, axis=1))]
+
+
+def histograms(trees: list[Tree], rows: int, columns: Columns) -> tuple[Guess, Ints]:
+    """The rank of each training row's expected bin, and its likeliest bin. `rows` counts them all."""
+    nodes = [np.full(rows, -1) for _ in trees]
+    for tree, node in zip(trees, nodes, strict=True):
+        for place, (counted, _) in enumerate(tree.counted):
+            node[counted.rows[: counted.size]] = place
+    middles, bins = np.empty((rows, len(columns))), np.empty((rows, len(columns)), np.int64)
+    for column, size in enumerate(columns.sizes):
+        seen = []
+        for tree, node in zip(trees, nodes, strict=True):
+            if column in tree.chosen:
+                start = columns.sizes[tree.chosen[tree.chosen < column]].sum()
+                seen.append(
+                    Counts(node, np.stack([counts[start : start + size] for _, counts in tree.counted]))
+                )
+        found = chances(seen, _possible(trees, rows, column, size))
+        middles[:, column], bins[:, column] = _middle(found), found.argmax(axis=1)
+    return _ranks(middles), bins
+
+
+def _possible(trees: list[Tree], rows: int, column: int, size: int) -> Flags:
+    """The bins that agree with the side that each row took at every split of a column."""
+    possible = np.ones((rows, size), bool)
+    for cut in (cut for tree in trees for cut in tree.cuts if cut.column == column):
+        assert cut.bins is not None
+        possible[cut.left[cut.left < rows]] &= cut.bins[:size]
+        possible[cut.right[cut.right < rows]] &= ~cut.bins[:size]
+    return possible
+
+
+def _middle(weights: NDArray[Any]) -> Floats:
+    """The mean bin, but for the last, which holds missing values. NaN for a row that can only be there."""
+    total = weights[:, :-1].sum(axis=1)
+    middle: Floats = weights[:, :-1] @ np.arange(weights.shape[1] - 1.0) / np.where(total, total, np.nan)
+    return middle
 
 
 def _ranks(x: Floats) -> Floats:
@@ -155,7 +206,7 @@ ON_LABELS: Mapping[Attack, Callable[[list[Tree], int, Known], list[Guess]]] = {
 }
 
 LEVELS = ("P1", "P2")
-ATTACKS = tuple(attack.name for attack in (*ON_LABELS, SIDES))
+ATTACKS = tuple(attack.name for attack in (*ON_LABELS, SIDES, HISTOGRAMS))
 
 
 def examine(trial: Trial) -> Examined:
@@ -163,13 +214,19 @@ def examine(trial: Trial) -> Examined:
     for name in model.roster_.passives:
         if any(trial.wanted(attack.name) for attack in ON_LABELS):
             findings += _attack_labels(trial, model, name)
-        if trial.wanted(SIDES.name):
+        if trial.wanted(SIDES.name) or trial.wanted(HISTOGRAMS.name):
             findings += _attack_features(trial, model, name)
-    note = (
-        "Trees show the order of a column's values and not their scale, so features are scored by their "
-        "ranks. The attack leaves out the histograms, which give away more: see the disclosure."
-    )
-    return Examined(model, findings, [note] * trial.wanted(SIDES.name))
+    notes = [
+        f'"{found.attacker}" found the exact bin of {found.accuracy:.1%} of the values of "{found.victim}".'
+        for found in findings
+        if found.attack == HISTOGRAMS and found.accuracy is not None
+    ]
+    if any(found.attack.secret == "features" for found in findings):
+        notes.append(
+            "Trees show the order of a column's values and not their scale, so features are scored by their "
+            "ranks."
+        )
+    return Examined(model, findings, notes)
 
 
 def _replay(model: Estimator, attacker: str, peer: str) -> list[Tree]:
@@ -200,7 +257,22 @@ def _attack_features(trial: Trial, model: Estimator, name: str) -> list[Finding]
     case = FeatureCase(
         active, name, model.kept_[active]["x"][: trial.rows], truth, victim["columns"], granted
     )
-    (columns,) = (
-        r for r in model.views_[active].records if (r.peer, r.name) == (name, boosting.COLUMNS.name)
-    )
-    return case.findings({SIDES: sides(_replay(model, active, name), len(rows), columns.array[:, 0])}, rows)
+    (told,) = (r for r in model.views_[active].records if (r.peer, r.name) == (name, boosting.COLUMNS.name))
+    columns = Columns(told.array[:, 0].astype(np.int64), told.array[:, 1] > 0)
+    trees, evidence = _replay(model, active, name), dict[Attack, list[Guess]]()
+    if trial.wanted(SIDES.name):
+        evidence[SIDES] = sides(trees, len(rows), columns)
+    if not trial.wanted(HISTOGRAMS.name):
+        return case.findings(evidence, rows)
+    ranks, bins = histograms(trees, len(victim["x"]), columns)
+    *others, found = case.findings(evidence | {HISTOGRAMS: [ranks[rows]]}, rows)
+    exact = bins == _true_bins(victim["x"], columns, cast(BoostTerms, model.terms_).max_bins)
+    return [*others, dataclasses.replace(found, accuracy=float(exact[np.setdiff1d(rows, granted)].mean()))]
+
+
+def _true_bins(x: NDArray[np.float64], columns: Columns, most: int) -> NDArray[Any]:
+    cuts = [
+        np.arange(size - 2) + 0.5 if categorical else thresholds(values, most)
+        for values, size, categorical in zip(x.T, columns.sizes, columns.categorical, strict=True)
+    ]
+    return Bins(columns, np.concatenate(cuts)).apply(x)

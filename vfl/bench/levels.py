@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,10 +28,13 @@ class Comparison:
     levels: list[str]
     audits: list[Audit]
     refused: dict[str, str]  # why each of the other levels cannot run the job
+    changes: list[str] = dataclasses.field(default_factory=list)  # to the job, that a level needed
 
     def frame(self) -> pd.DataFrame:
         """A row for each level that ran. `attrs["refused"]` has the others."""
-        frame = pd.DataFrame({"level": audit.name, **audit.summary()} for audit in self.audits)
+        frame = pd.DataFrame(
+            {"level": audit.name, **audit.summary(), "notes": " ".join(audit.notes)} for audit in self.audits
+        )
         frame.attrs["refused"] = self.refused
         return frame
 
@@ -49,10 +53,16 @@ def compare(
     levels: Sequence[str] | None = None,
     **scope: Any,
 ) -> pd.DataFrame:
-    """A row for each level. With no estimator it runs the bundled job. Keywords: `vfl.audit.Scope`."""
+    """A row for each level. With no estimator it runs the bundled job. Keywords: `vfl.audit.Scope`.
+
+    Whatever a level cannot take, such as a defence, is turned off there, with a warning and a note.
+    """
     if estimator is None:
         estimator, parties = bundled()
-    return examine_levels(estimator, parties, levels, **scope).frame()
+    comparison = examine_levels(estimator, parties, levels, **scope)
+    for change in comparison.changes:
+        warnings.warn(change, stacklevel=2)
+    return comparison.frame()
 
 
 def examine_levels(
@@ -76,6 +86,7 @@ def examine_levels(
             result.refused[name] = str(error)
         else:
             result.audits.append(dataclasses.replace(audit, notes=notes + audit.notes))
+            result.changes.extend(f"{name}: {note}" for note in notes)
     if not result.audits:
         raise InputError(next(iter(result.refused.values())))
     return result
@@ -120,7 +131,9 @@ def _at_level(
         kept, defenses = copy.copy(party), resolve(party.defenses)
         kept.defenses = tuple(each for each in defenses if name in each.levels.get(party.role, (name,)))
         notes += [
-            f'The defence {d.kind} of "{party.name}" is off.' for d in defenses if d not in kept.defenses
+            f'The defence {d.kind} of "{party.name}" is off, since this level does not take it.'
+            for d in defenses
+            if d not in kept.defenses
         ]
         taking_part.append(kept)
     if level.on_shares:

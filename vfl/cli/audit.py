@@ -54,7 +54,7 @@ def command(
     tables = [*([] if swept else [terminal.attacks(audits[0])]), terminal.comparison(audits)]
     (say if as_json else print)("\n\n".join(tables))
     if out:
-        say(write_report(out, "audit", result, page(title, audits)))
+        say(write_report(out, "audit", result, page(title, job.label, audits)))
     if as_json:
         emit(result)
 

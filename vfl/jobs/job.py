@@ -58,6 +58,11 @@ class Job:
     links: Links
     sections: dict[str, dict[str, Any]] = field(repr=False)  # each party's keys
 
+    @property
+    def label(self) -> str:
+        """The file with its folder, which tells jobs apart without showing where they are kept."""
+        return "/".join(self.path.resolve().parts[-2:])
+
     def estimator(self) -> Estimator:
         return estimator_class(self.model)(**self.settings)
 

@@ -22,7 +22,7 @@ _RANK_CUT = 1e-6  # below this, float32 embeddings hold only their rounding
 
 
 def inversion(insider: Insider, known: Known) -> list[Guess]:
-    if not (insider.series or insider.opaque):
+    if not (insider.series or insider.opaque) or len(known) < FEWEST_ROWS:
         return []
     guesses = [linear(insider.x, known)]
     for series in insider.series:

@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from vfl.audit.examination import Audit
-from vfl.audit.report.words import NO_PROOF, SCALES, SECRETS, figure, measures
+from vfl.audit.report import words
+from vfl.audit.report.words import NO_LEVEL_STOPS, NO_PROOF, NOT_TRIED, SCALES, SECRETS, figure, measures
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
@@ -21,13 +22,12 @@ def comparison(audits: Sequence[Audit], refused: Mapping[str, str] | None = None
     """A column for each audit."""
     rows = [["", *(audit.name for audit in audits)]]
     rows += [[name, *cells] for name, cells in measures(audits).items()]
-    for secret, title in SECRETS.items():
-        if any(found := [audit.strongest(secret) for audit in audits]):
-            name = f"{title}: {SCALES[secret]}"
-            rows.append([name, *(figure(finding.score if finding else None) for finding in found)])
-            rows.append(["  floor", *(figure(finding.floor if finding else None) for finding in found)])
-    notes = [f"{name} was not run. {reason}" for name, reason in (refused or {}).items()]
-    notes += [f"{audit.name}: {note}" for audit in audits for note in audit.notes]
+    for secret in words.secrets(audits):
+        found, name = [audit.strongest(secret) for audit in audits], f"{SECRETS[secret]}: {SCALES[secret]}"
+        rows.append([name, *(figure(finding.score) if finding else NOT_TRIED for finding in found)])
+        rows.append(["  floor", *(figure(finding.floor if finding else None) for finding in found)])
+    notes = words.notes(audits, refused)
+    notes += [NO_LEVEL_STOPS] * any(audit.strongest("integrity") for audit in audits)
     scope = audits[0].scope
     notes.append(
         f"Scores are the strongest attack's. The floor is the same attacker with no messages; both know "
@@ -42,6 +42,6 @@ def attacks(audit: Audit) -> str:
     for finding in audit.findings:
         secret = finding.attack.secret
         target = f"{finding.victim}'s {'model' if secret == 'integrity' else secret} ({SCALES[secret]})"
-        score = "no input" if finding.score is None else figure(finding.score)
+        score = NOT_TRIED if finding.score is None else figure(finding.score)
         rows.append([finding.attack.name, finding.attacker, target, score, figure(finding.floor)])
     return table(rows, left=3)

@@ -1,14 +1,23 @@
 """Figures and verdicts in words, alike on the terminal and on the page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from vfl.audit.examination import Audit
 from vfl.audit.findings import Finding, Secret
 from vfl.audit.sweeping import epsilon
 
 METRICS = {"auc": "AUC", "accuracy": "accuracy", "rmse": "RMSE"}
-SECRETS: dict[Secret, str] = {"labels": "Labels", "features": "Features", "integrity": "Backdoor"}
-SCALES: dict[Secret, str] = {"labels": "AUC", "features": "R²", "integrity": "success"}
+SECRETS: dict[Secret, str] = {
+    "labels": "Labels",
+    "features": "Features",
+    "embeddings": "Single rows",
+    "integrity": "Backdoor",
+}
+SCALES: dict[Secret, str] = {"labels": "AUC", "features": "R²", "embeddings": "R²", "integrity": "success"}
+NOT_TRIED = "not tried"
+NO_LEVEL_STOPS = (
+    "No level stops a backdoor. One that scores low in a short run can still take in a longer one."
+)
 NO_PROOF = "A failed attack is no proof of safety: a better attack, or more side knowledge, may find more."
 
 NOISE = 0.02  # a gain over the floor that chance alone can give
@@ -36,6 +45,16 @@ def size(count: float | None) -> str:
 def quality_key(audits: Sequence[Audit]) -> str | None:
     """The main validation metric; None where no rows were held out."""
     return next((key for key in METRICS if audits[0].report["metrics"].get(key) is not None), None)
+
+
+def secrets(audits: Sequence[Audit]) -> list[Secret]:
+    """Those to report. Labels and features are always among them, so that "not tried" shows."""
+    return [s for s in SECRETS if s in ("labels", "features") or any(audit.strongest(s) for audit in audits)]
+
+
+def notes(audits: Sequence[Audit], refused: Mapping[str, str] | None) -> list[str]:
+    missing = [f"{name} was not run. {reason}" for name, reason in (refused or {}).items()]
+    return missing + [f"{audit.name}: {note}" for audit in audits for note in audit.notes]
 
 
 def severity(finding: Finding | None) -> str:

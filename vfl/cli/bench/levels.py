@@ -44,7 +44,8 @@ def command(
     )
     (say if as_json else print)(terminal.comparison(result.audits, result.refused))
     if out:
-        title = "What each level costs, and what it leaks" + ("" if job else " (made-up data)")
-        say(write_report(out, "levels", result.to_json(), page(title, result.audits, result.refused)))
+        title, name = "What each level costs, and what it leaks", job.label if job else "made-up data"
+        text = page(title, name, result.audits, result.refused)
+        say(write_report(out, "levels", result.to_json(), text))
     if as_json:
         emit(result.to_json())
