@@ -107,21 +107,21 @@ def test_the_weight_trajectory_stays_at_its_floor_under_noise_on_the_embeddings(
     assert found["weight trajectory"][0] < 0.02
 
 
-def single_rows(**terms):
+def single_rows(rows, **terms):
     model = vfl.SplitVFL(level=vfl.P2(hide_embeddings=True), baseline=False, embedding_size=2, **terms)
-    parties = [*parties_of(frames(800, columns=4)), vfl.Dealer()]
+    parties = [*parties_of(frames(rows, columns=4)), vfl.Dealer()]
     return examine(model, parties, attacks=["gradient differences"])
 
 
 def test_differences_of_gradients_give_single_rows_away_where_embeddings_are_hidden():
-    audit = single_rows(epochs=150)
+    audit = single_rows(800, epochs=150, learning_rate=0.01)
     found = audit.strongest("embeddings")
     assert found.rows >= 5 and found.score > 0.9
     assert f"embeddings of {found.rows} single rows" in audit.notes[0]
 
 
-def test_differences_of_gradients_show_no_row_while_the_weights_still_move():
-    found = single_rows(epochs=10, learning_rate_decay=False).strongest("embeddings")
+def test_differences_of_gradients_show_no_row_where_many_cross_each_kink():
+    found = single_rows(4000, epochs=4, batch_size=4000).strongest("embeddings")
     assert (found.rows, found.score, found.floor) == (0, 0, 0)
 
 

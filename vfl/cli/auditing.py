@@ -51,5 +51,5 @@ def scope(
     link = Link(megabits=megabits, latency_ms=latency_ms)
     if out:
         check_folder(out)
-    names = [name.lower().replace("-", " ").replace("_", " ") for name in listed(skip)]
+    names = [name.lower().replace("_", " ") for name in listed(skip)]
     return {"knowledge": knowledge, "rows": rows, "skip": names, "link": link}
