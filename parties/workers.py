@@ -65,12 +65,14 @@ class _Pools:
 
         with self._lock:
             self._users += 1
-            self._undo.enter_context(threadpool_limits(count, "blas"))
+            # OpenBLAS heeds only the first living thread that limited it, and another may have to reset it.
+            limits = _in_fresh_thread(threadpool_limits, count, "blas")
+            self._undo.callback(_in_fresh_thread, limits.restore_original_limits)
             self._undo.callback(pyarrow.set_cpu_count, pyarrow.cpu_count())
             pyarrow.set_cpu_count(count)
             if torch := sys.modules.get("torch"):  # trees and alignment never load it
-                with ThreadPoolExecutor(1) as fresh:  # a thread keeps the count that it first saw
-                    self._undo.callback(torch.set_num_threads, fresh.submit(torch.get_num_threads).result())
+                usual = _in_fresh_thread(torch.get_num_threads)  # a thread keeps the count that it first saw
+                self._undo.callback(torch.set_num_threads, usual)
                 torch.get_num_threads()  # or this thread's first sum would take up another party's count
                 torch.set_num_threads(count)
 
@@ -84,15 +86,28 @@ class _Pools:
 _POOLS = _Pools()
 
 
+def _in_fresh_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ThreadPoolExecutor(1) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
 @contextmanager
 def limit_threads(count: int | None) -> Iterator[None]:
     """Holds the calling party to `count` cores in reading, NumPy and torch. None sets no limit."""
     with ExitStack() as stack:
         if count:
+            from threadpoolctl import threadpool_limits
+
             stack.callback(_LIMIT.reset, _LIMIT.set(count))
             stack.callback(_POOLS.release)
             _POOLS.limit(cores())
+            stack.enter_context(threadpool_limits(cores(), "blas"))  # for a BLAS with a pool for each thread
         yield
+
+
+def machine_memory() -> int | None:
+    """This machine's bytes of memory. On Windows they are unknown."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else None
 
 
 def peak_memory() -> int:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import vfl
 from parties.net.wire import MAX_FRAME
 from parties.runners.sockets import SocketLink
-from parties.workers import cores
+from parties.workers import cores, limit_threads
 from tests.tables import frames, parties_of
 
 ROOT = Path(__file__).parents[1]
@@ -116,16 +116,35 @@ class Spy(torch.nn.Linear):
         return super().forward(x)
 
 
-def test_threads_limits_torch_and_numpy_while_a_party_runs():
-    usual, tables = torch.get_num_threads(), frames(rows=100)
-    parties = parties_of(tables, bank={"threads": 1}, telco={"threads": 1, "bottom": Spy(3, 8)})
-    with threadpool_limits(2, "blas"):
-        try:
-            torch.set_num_threads(3)
-            before = limits()
-            vfl.SplitVFL(level="P1", epochs=1).fit(parties).predict(parties)
-            with ThreadPoolExecutor(1) as later:
-                assert limits() == later.submit(limits).result() == before
-        finally:
-            torch.set_num_threads(usual)
+@pytest.fixture
+def before():
+    """The limits of a user with several cores. BLAS's come from a thread that ends, and so claims no say."""
+
+    def elsewhere(function, *arguments):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function, *arguments).result()
+
+    usual, blas = torch.get_num_threads(), elsewhere(threadpool_limits, 2, "blas")
+    torch.set_num_threads(3)
+    yield limits()
+    torch.set_num_threads(usual)
+    elsewhere(blas.restore_original_limits)
+
+
+def test_threads_limits_torch_and_numpy_while_a_party_runs(before):
+    parties = parties_of(frames(rows=100), bank={"threads": 1}, telco={"threads": 1, "bottom": Spy(3, 8)})
+    vfl.SplitVFL(level="P1", epochs=1).fit(parties).predict(parties)
+    with ThreadPoolExecutor(1) as later:
+        assert limits() == later.submit(limits).result() == before
     assert Spy.seen == {(1, 1, 1)}
+
+
+def test_the_last_party_to_end_lifts_the_limit_of_the_first(before):
+    first, second = limit_threads(1), limit_threads(1)
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result()
+        assert other.submit(limits).result() == (1, 1, 1)
+        other.submit(second.__exit__, None, None, None).result()
+        assert limits() == before

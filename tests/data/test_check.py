@@ -3,11 +3,13 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+import vfl
 from parties.errors import InputError
 from tests.data.reading import customers
-from tests.tables import frames, write_job
+from tests.tables import frames, parties_of, write_job
 from vfl.cli import application
 from vfl.jobs.job import read_job
+from vfl.nn import building, layers
 
 DEALER = '\n[parties.notary]\nrole = "dealer"\n'
 
@@ -92,6 +94,33 @@ def test_what_would_stop_training_stops_the_check(tmp_path):
         check(write_job(tmp_path, tables, 'level = "P3"'))
     with pytest.raises(InputError, match=r"certificate|address"):
         check(extend(write_job(tmp_path, tables), 'certificate = "none.crt"\n'), "--as", "telco")
+
+
+@pytest.mark.parametrize(
+    ("terms", "more", "words"),
+    [
+        ("head = [65536, 65536]", "", "The head would have 4,295,229,441 weights"),
+        ("head = [20000, 20000]", "", "The head would have 400,080,001 weights.* 250,000,000 weights"),
+        ("embedding_size = 4096", "bottom = [65536]", 'The bottom of "telco" would have 268,701,696 weights'),
+        (f"head = {[1] * 2000}", "", "2,000 layers, and the limit is 1,024"),
+        ('level = "P3"\nhead = [3000, 3000]', DEALER, "P3 trains from 1 to 8,388,608 weights"),
+    ],
+    ids=["two widest", "wide head", "wide bottom", "deep", "on shares"],
+)
+def test_absurd_layers_are_refused_before_any_is_built(tmp_path, monkeypatch, terms, more, words):
+    def linear(inputs, outputs, *rest, build=layers.linear):
+        assert inputs * outputs == 1
+        return build(inputs, outputs, *rest)
+
+    monkeypatch.setattr(building, "machine_memory", lambda: 4 * 10**9)
+    monkeypatch.setattr(layers, "linear", linear)
+    with pytest.raises(InputError, match=words):
+        check(extend(write_job(tmp_path, frames(100), terms), more))
+
+
+def test_training_refuses_absurd_layers_too():
+    with pytest.raises(InputError, match="Make its layers narrower"):
+        vfl.SplitVFL(head=[65536] * 3).fit(parties_of(frames(100)))
 
 
 def test_a_deep_bottom_at_p2_is_dear_and_own_defences_are_disclosed(tmp_path):

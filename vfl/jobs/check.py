@@ -19,8 +19,9 @@ from parties.runners import Hosts, Site
 from vfl.jobs import cost
 from vfl.jobs.job import Job
 from vfl.levels.protocols import protocol_of
+from vfl.levels.shares.checks import check_weights
 from vfl.levels.visible import head_inputs
-from vfl.nn.building import DEFAULT_HEAD, hidden_widths
+from vfl.nn.building import DEFAULT_HEAD, layer_widths
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Plan, make_plan
 from vfl.plan.disclosure import Disclosure
@@ -179,6 +180,8 @@ def _forecast(findings: Findings, job: Job) -> None:
 def _plan_network(
     findings: Findings, terms: NetworkTerms, roster: Roster, shapes: Shapes, rows: int
 ) -> cost.Cost:
+    if terms.level.on_shares:
+        check_weights(terms.level.name, shapes)
     found = plain_widths(terms, roster, shapes)
     defaults = protocol_of(terms.level).defaults(terms, shapes)
     findings.plan = plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
@@ -209,14 +212,14 @@ def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local]) -> Shapes:
     bottoms = {}
     for name, local in parties.items():
         given = job.section(name).get("bottom")
-        layers = [*hidden_widths(given, f'The bottom of "{name}"'), size]
+        layers = layer_widths(given, f'The bottom of "{name}"', local.features, size)
         passes_through = given is None and name == active and terms.model == "split"
-        bottoms[name] = cost.perceptron([local.features, *([] if passes_through else layers)])
+        bottoms[name] = cost.perceptron([local.features] if passes_through else layers)
     head = cost.perceptron([size])
     if terms.model == "split":
         given = job.estimator().modules_for(active, job.roster).get("head")
-        hidden = hidden_widths(DEFAULT_HEAD if given is None else given, "The head")
-        head = cost.perceptron([head_inputs(terms, bottoms), *hidden, target.outputs])
+        given = DEFAULT_HEAD if given is None else given
+        head = cost.perceptron(layer_widths(given, "The head", head_inputs(terms, bottoms), target.outputs))
     return Shapes(cast(Task, target.task), target.outputs, bottoms, head)
 
 

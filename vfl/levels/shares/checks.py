@@ -11,6 +11,7 @@ from vfl.mpc.fixed import INPUT_BOUND
 from vfl.mpc.model import ACTIVATIONS
 from vfl.nn.layers import flatten, split_frozen
 from vfl.plan.batch_rule import LEAST_ROWS_PER_UNIT
+from vfl.plan.outline import Shapes
 from vfl.plan.terms import NetworkTerms
 
 MAX_WEIGHTS = 1 << 23
@@ -42,6 +43,16 @@ def check(terms: NetworkTerms, roster: Roster, design: Design) -> None:
         _check_dealer_free(terms, roster, linear=len(design.bottom) <= 1 and not design.head)
 
 
+def check_weights(level: str, shapes: Shapes) -> None:
+    layers = [layer for outline in (*shapes.bottoms.values(), shapes.head) for layer in outline.layers]
+    count = sum((layer.inputs + 1) * layer.outputs for layer in layers if layer.kind == "Linear")
+    if not 0 < count <= MAX_WEIGHTS:
+        raise InputError(
+            f"{level} trains from 1 to {MAX_WEIGHTS:,} weights, and this model has {count:,}. Change its "
+            "layers (frozen ones at the start of a bottom do not count), or use level P1."
+        )
+
+
 def check_sizes(side: Side) -> None:
     """What is known only once the modules are built and the task is settled."""
     level, shapes, net = side.terms.level.name, side.shapes, side.net
@@ -54,12 +65,7 @@ def check_sizes(side: Side) -> None:
     layers = [layer for outline in outlines for layer in outline.layers]
     if unknown := {layer.kind for layer in layers} - {"Linear", *ACTIVATIONS}:
         raise InputError(f"{level} cannot run {min(unknown)} on shares. Use level P1.")
-    count = sum((layer.inputs + 1) * layer.outputs for layer in layers if layer.kind == "Linear")
-    if not 0 < count <= MAX_WEIGHTS:
-        raise InputError(
-            f"{level} trains from 1 to {MAX_WEIGHTS:,} weights, and this model has {count:,}. Change its "
-            "layers (frozen ones at the start of a bottom do not count), or use level P1."
-        )
+    check_weights(level, shapes)
     declared = shapes.bottoms[net.name].layers + (shapes.head.layers if net.is_active else ())
     for module, layer in zip(own_layers(side), declared, strict=True):
         if isinstance(module, nn.Linear) and module.in_features != layer.inputs:
