@@ -19,7 +19,7 @@ from parties.data import workbooks
 from parties.data.layout import SAMPLE_ROWS, find_header, names_the_ids
 from parties.data.names import fold, quoted
 from parties.data.spec import TableSpec
-from parties.data.vectors import strings, to_arrow
+from parties.data.vectors import TEXT, strings, to_arrow
 from parties.errors import InputError, suggest
 
 _BATCH_ROWS = 16_384
@@ -186,12 +186,14 @@ def _column(cells: Sequence[Any], kinds: set[type]) -> pa.Array:
     """Fractions stay numbers, so that no decimal mark has to be guessed. All else is text."""
     if kinds == {str}:
         return strings(cells)
-    if float in kinds and kinds <= {float, int, str} and not any(c for c in cells if type(c) is str):
+    if kinds <= {float, int} or (kinds <= {float, int, str} and not any(c for c in cells if type(c) is str)):
         values = np.array(
             [np.nan if cell == "" else cell for cell in cells] if str in kinds else cells, float
         )
         if (values % 1 > 0).any():
             return to_arrow(values)
+        if (np.abs(values) < _EXACT_BELOW).all():
+            return to_arrow(values.astype(np.int64)).cast(TEXT)
     return strings([_spell(cell) for cell in cells])
 
 

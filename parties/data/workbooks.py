@@ -10,6 +10,9 @@ from functools import reduce
 from pathlib import Path
 from xml.parsers import expat
 
+import numpy as np
+import pyarrow as pa
+
 from parties.data.limits import (
     MAX_LINE_BYTES,
     MAX_SHEET_BYTES,
@@ -17,14 +20,18 @@ from parties.data.limits import (
     check_unpacked,
     unpacking_limit,
 )
+from parties.data.vectors import matches
 from parties.errors import InputError
 
 _PIECE_BYTES = 4 << 20
+_TAIL_BYTES = 16 << 10
 _CELL_BYTES = 8  # for each cell of a sheet's range, filled or not
 _REFERENCE_BYTES = 20  # the least XML that refers to a shared text
 # Each begins with fixed text, which is searched for many times faster than a pattern.
-_PLACE = re.compile(rb"""r=["']([A-Za-z]{1,7})(\d{1,10})["'][^>/]*>\s*<[^/]""")
-_ROW = re.compile(rb"""row r=["'](\d{1,10})""")
+_FILLED = rb"""["'][^>/]*>\s*<[^/]"""
+_PLACE = re.compile(rb"""r=["']([A-Z]{1,7})(\d{1,10})""" + _FILLED)
+# A row whose cells do not name their places.
+_ROW = re.compile(rb"""row r=["'](\d{1,10})["'][^>/]*>\s*<[\w:]*c(?:\s+[st]="\w*")*>\s*<[^/]""")
 _SHARED = re.compile(rb"""t=["']s["'][^>]*>\s*<[\w:]+>\s*(\d{1,10})""")
 _NEGATIVE = re.compile(rb"""s=["'][1-9]\d*["'][^>]*>\s*(?:<[\w:]*f\b[^<]*(?:</[\w:]*f>)?\s*)?<[\w:]*v>-""")
 _COUNT = re.compile(rb"""uniqueCount=["'](\d{1,20})""")
@@ -49,14 +56,11 @@ def check_size(path: Path, source: str) -> None:
                 _check_cells(source, cells, packed)
                 _check_bytes(source, unpacked + size, packed)
         for name in _sheets(archive):
-            height = width = 0
+            column, row = b"A", b"1"
             for piece in _pieces(archive, name):
-                if places := _PLACE.findall(piece):
-                    columns, rows = map(set, zip(*places, strict=True))
-                    width, height = max(width, *map(_column_number, columns)), max(height, *map(int, rows))
-                elif b"v>" in piece:  # cells that do not name their places
-                    width, height = max(width, 1), max([height, *map(int, _ROW.findall(piece))])
-                _check_cells(source, width * height, packed)
+                # The last cells usually lie furthest out, which leaves little to find among the others.
+                column, row = _furthest(piece, *_furthest(piece[-_TAIL_BYTES:], column, row))
+                _check_cells(source, _column_number(column) * int(row), packed)
                 uses = Counter(_SHARED.findall(piece) if texts else ())
                 unpacked += sum(texts[int(i)] * count for i, count in uses.items() if int(i) < len(texts))
                 _check_bytes(source, unpacked, packed)
@@ -177,5 +181,29 @@ def _repeats(archive: zipfile.ZipFile, name: str) -> tuple[int, int]:
     return cells, size
 
 
+def _furthest(piece: bytes, column: bytes, row: bytes) -> tuple[bytes, bytes]:
+    """The last column and the last row that have a value, given those found so far."""
+    beyond = rb"""r=["'](?:(?:%b)\d+|[A-Z]+(?:%b))""" % (_after(column, b"A-Z"), _after(row, b"0-9"))
+    # Arrow's search is several times faster than Python's, and rarely finds anything.
+    cell = pa.Array.from_buffers(
+        pa.large_binary(), 1, [None, pa.py_buffer(np.array([0, len(piece)], np.int64)), pa.py_buffer(piece)]
+    )
+    if not matches(cell, (beyond + _FILLED + b"|" + _ROW.pattern).decode())[0]:
+        return column, row
+    places = _PLACE.findall(piece) + [(column, number) for number in _ROW.findall(piece)]
+    columns, rows = zip((column, row), *places, strict=True)
+    return max(set(columns), key=_column_number), max(set(rows), key=int)
+
+
+def _after(word: bytes, signs: bytes) -> bytes:
+    """A pattern for the words of these signs that are longer than `word`, or as long and later."""
+    later = [
+        b"%b[%c-%c][%b]{%d}" % (word[:place], sign + 1, signs[-1], signs, len(word) - place - 1)
+        for place, sign in enumerate(word)
+        if sign < signs[-1]
+    ]
+    return b"|".join([b"[%b]{%d,}" % (signs, len(word) + 1), *later])
+
+
 def _column_number(letters: bytes) -> int:
-    return reduce(lambda total, letter: 26 * total + letter - 64, letters.upper(), 0)
+    return reduce(lambda total, letter: 26 * total + letter - 64, letters, 0)

@@ -98,6 +98,14 @@ FILES = {
         '<row><c s="1" r="XFD1048576"><v>1</v></c></row>', before='<dimension ref="A1:B2"/>'
     ),
     "a stray cell": workbook('<row><c r="GH1000000"><v>1</v></c></row>'),
+    "stray cells in the middle": workbook(
+        "".join(
+            f'<row><c r="{place}"><v>1</v></c></row>' for place in ["GH1", "A999999", *["AA100000"] * 999]
+        )
+    ),
+    "a far row of cells with no places": workbook(
+        '<row><c r="GH1"><v>1</v></c></row><row r="1000000"><c t="n"><v>1</v></c></row>'
+    ),
     "repeated cells": repeated_cells,
 }
 
