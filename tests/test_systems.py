@@ -52,7 +52,8 @@ for name, table in tables.items():
     table.to_csv(f"{name}.csv", index=False)
 files = {name: f"{name}.csv" for name in tables}
 parties = [vfl.ActiveParty("bank", "bank.csv", label_column="y"), vfl.PassiveParty("telco", "telco.csv")]
-for model in (vfl.SplitVFL(level="P1", epochs=20), vfl.SecureBoost(level="P1", epochs=20)):
+encrypted = vfl.AggVFL(level="P2", epochs=5, learning_rate=0.2)
+for model in (vfl.SplitVFL(level="P1", epochs=20), vfl.SecureBoost(level="P1", epochs=20), encrypted):
     model.fit(parties, out="run", overwrite=True)
     assert model.metrics_["auc"] > 0.85
     assert vfl.load("run").predict(files).equals(model.predict(files))

@@ -1,6 +1,7 @@
 """`vfl check`: all that can be known of a job before any connection."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -16,6 +17,7 @@ from parties.errors import InputError
 from parties.net import Roster
 from parties.party import Holder
 from parties.runners import Hosts, Site
+from parties.workers import machine_memory
 from vfl.jobs import cost
 from vfl.jobs.job import Job
 from vfl.levels.protocols import protocol_of
@@ -31,10 +33,13 @@ from vfl.training import networks
 from vfl.training.family import load_family
 from vfl.training.rarity import rarity as network_rarity
 from vfl.training.rows import SMALL_OVERLAP
+from vfl.trees.bins import Bins, Ints
 from vfl.trees.boosting import check_own_trees, check_sample, few_trees
 from vfl.trees.columns import rarity as tree_rarity
-from vfl.trees.columns import tree_columns
+from vfl.trees.columns import tree_columns, tree_values
 from vfl.trees.terms import BoostTerms
+
+_BINNED_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -96,13 +101,18 @@ def check(job: Job, only: str | None = None) -> Findings:
         findings.parties[name] = local = _prepare(table, rows[name], terms, rules[name])
         if local.target:
             findings.notes += local.target.doubts(table, rows[name], terms.task)
-        findings.memory[name] = cost.memory(len(table), len(table.columns), local.features)
+        findings.memory[name] = cost.memory(terms, len(table), len(table.columns), local.features)
         if not local.features and (name != roster.active or not vertical):
             findings.problems.append(
                 f'{table.source} has no usable column beside its IDs. Give "{name}" features.'
             )
     if vertical and tables:
         _forecast(findings, job)
+    if (needed := sum(findings.memory.values())) > (held := machine_memory() or math.inf):
+        findings.notes.append(
+            f"Training here would take about {needed / 1e9:,.0f} GB of memory, and this machine has "
+            f"{held / 1e9:,.0f} GB. Use fewer columns or a smaller model."
+        )
     if only is not None:
         _check_links(findings, job, only)
     return findings
@@ -162,9 +172,15 @@ def _forecast(findings: Findings, job: Job) -> None:
     if isinstance(terms, NetworkTerms):
         training = _plan_network(findings, terms, roster, _shapes(job, terms, parties), rows)
     elif isinstance(terms, BoostTerms):
-        columns = [column for name in roster.passives for column in tree_columns(parties[name].preprocessor)]
+        bins = {name: _bins(local, terms) for name, local in parties.items()}
         outputs = (parties[roster.active].target or Target("binary")).outputs
-        training = cost.boosting(terms, len(roster.passives), rows, outputs, columns)
+        partners = [bins[name] for name in roster.passives]
+        training = cost.boosting(terms, rows, outputs, bins[roster.active], partners)
+        for name in findings.memory:
+            cells = np.concatenate([*bins.values()]) if name == roster.active else bins[name]
+            findings.memory[name] += cost.tree_memory(
+                terms, rows, outputs, cells.sum(), name == roster.active
+            )
         findings.notes += few_trees(terms)
         try:
             check_sample(terms, rows)
@@ -174,7 +190,15 @@ def _forecast(findings: Findings, job: Job) -> None:
     else:
         return
     aligning = cost.alignment(terms.align, {name: len(local.table) for name, local in parties.items()})
-    findings.estimate = cost.START + aligning + training
+    read = sum(len(local.table) * len(local.table.columns) for local in parties.values())
+    findings.estimate = cost.start(terms, len(roster.names), read) + aligning + training
+
+
+def _bins(local: Local, terms: BoostTerms) -> Ints:
+    """How many each column would have, going by some of its rows."""
+    rows = np.arange(0, len(local.table), 1 + len(local.table) // _BINNED_ROWS)
+    x = tree_values(local.preprocessor, local.table, rows)
+    return Bins.fit(x, tree_columns(local.preprocessor), terms.max_bins).columns.sizes
 
 
 def _plan_network(
@@ -201,6 +225,9 @@ def _plan_network(
         except InputError as error:
             # Whether to accept the risk is for the others to say, in their own copies of the job.
             (findings.notes if findings.common is None else findings.problems).append(str(error))
+    for name in findings.memory:
+        parts = [shapes.bottoms[name], *[shapes.head] * (name == roster.active)]
+        findings.memory[name] += cost.network_memory(parts, plan)
     return cost.training(terms, roster, shapes, plan)
 
 

@@ -1,6 +1,6 @@
 """A rough forecast of a run's time, traffic and memory, from its terms and the sizes of its tables.
 
-The constants were fitted to runs on an AMD EPYC. They leave out the link's speed, and all but the main loop.
+The constants were fitted to runs on an AMD EPYC. They leave out the link's speed and early stopping.
 """
 
 import math
@@ -8,20 +8,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
 import psi
 from parties.crypto.paillier import backend
-from parties.data import RawColumn
 from parties.net import Roster
 from parties.workers import cores
 from vfl.levels.p2.layout import Layout
 from vfl.plan.batches import Plan
 from vfl.plan.outline import Layer, Outline, Shapes
-from vfl.plan.terms import NetworkTerms
+from vfl.plan.terms import NetworkTerms, Terms
+from vfl.training.loop import PREDICTION_ROWS
+from vfl.trees.bins import Ints
+from vfl.trees.encrypted import Packing
 from vfl.trees.terms import BoostTerms
 
 _STEP_SECONDS = 0.003
 _PRODUCT_SECONDS = {"avx512ifma": 0.6e-6, "avx512f": 1.8e-6, "avx2": 3.6e-6, "portable": 5.3e-6}  # mod n²
-_BASE_BYTES = 350e6  # a process with torch and pandas
+_BASE_BYTES, _TORCH_BYTES = 170e6, 180e6  # a process with pandas, and what torch adds
+_SMALLER_CHILD = 0.35  # its share of a node's rows
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,6 @@ class Cost:
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(self.seconds + other.seconds, self.bytes + other.bytes)
-
-
-START = Cost(4.0, 0)  # importing libraries, making keys
 
 
 def perceptron(widths: Sequence[int]) -> Outline:
@@ -47,16 +49,40 @@ def perceptron(widths: Sequence[int]) -> Outline:
     return Outline(widths[0], widths[-1], tuple(layers[:-1]))
 
 
-def memory(rows: int, columns: int, features: int) -> float:
-    """One party's peak: its table as read, its encoded features, and its IDs in alignment."""
-    return _BASE_BYTES + rows * (8 * columns + 4 * features + 200)
+def start(terms: Terms, parties: int, cells: int) -> Cost:
+    """The command and then each party import their libraries, and the tables are read."""
+    importing = 1.3 if isinstance(terms, BoostTerms) else 2.5
+    return Cost(importing * (1 + max(1, parties / cores())) + 2e-7 * cells, 0)
+
+
+def memory(terms: Terms, rows: int, columns: int, features: int) -> float:
+    """One party's peak without its model: its table as read, its features, and its IDs in alignment."""
+    aligning = 8_000 if terms.align.method == "fuzzy" else 200
+    if isinstance(terms, BoostTerms):
+        return _BASE_BYTES + rows * (24 * columns + aligning)
+    return _BASE_BYTES + _TORCH_BYTES + rows * (8 * columns + 4 * features + aligning)
+
+
+def network_memory(parts: Sequence[Outline], plan: Plan) -> float:
+    """The weights with their optimiser and checkpoint, and the layers' values for one batch."""
+    rows = max(plan.largest_batch, min(plan.rows, PREDICTION_ROWS))
+    return sum(64 * part.weights + 4 * rows * sum(each.outputs for each in part.layers) for part in parts)
+
+
+def tree_memory(terms: BoostTerms, rows: int, outputs: int, cells: int, active: bool) -> float:
+    """The active party holds two levels' histograms of all cells; another at P2, its ciphertexts."""
+    sample, cells = terms.sample_size(rows), round(cells * terms.column_fraction)
+    if active:
+        return 3 * _summed_nodes(terms, sample)[-1][0] * cells * 8 * (1 + 2 * outputs)
+    return (terms.key_bits or 0) / 4 * (2 * sample + 4 * cells)
 
 
 def alignment(terms: psi.Terms, rows: Mapping[str, int]) -> Cost:
     total = sum(rows.values()) * (len(rows) - 1)
     if terms.method_for(rows) == "ecdh":
         return Cost(200e-6 * total / cores(), 48 * total)
-    total *= terms.bands if terms.method == "fuzzy" else 1
+    if terms.method == "fuzzy":
+        total *= terms.bands + 40 * (terms.compare == "fields")  # bands, and a row's words and spellings
     return Cost(2e-6 * total, 50 * total)
 
 
@@ -71,20 +97,48 @@ def training(terms: NetworkTerms, roster: Roster, shapes: Shapes, plan: Plan) ->
         step = _dealt_step(shapes, len(roster.holders), plan.largest_batch)
     else:
         step = _paired_step(shapes, plan.largest_batch)
-    steps = plan.epochs * plan.batches
-    return Cost(steps * (step.seconds + _STEP_SECONDS), steps * step.bytes)
+    steps, own = plan.epochs * plan.batches, shapes.bottoms[roster.active].weights + shapes.head.weights
+    in_the_clear = terms.baseline * own + (0 if terms.level.on_shares else shapes.weights)
+    seconds = _STEP_SECONDS + in_the_clear * (1e-10 * plan.largest_batch + 1e-8)
+    return Cost(steps * (step.seconds + seconds), steps * step.bytes)
 
 
-def boosting(terms: BoostTerms, passives: int, rows: int, outputs: int, columns: Sequence[RawColumn]) -> Cost:
-    """`columns` are those of all passive parties."""
-    sample, trees = terms.sample_size(rows), terms.rounds
-    nodes = max(1, min(2 ** (terms.max_depth - 1), sample // (4 * terms.min_node_size)))
-    bins = nodes * outputs * sum(min(column.codes or terms.max_bins, terms.max_bins) for column in columns)
-    tree = Cost(0.03 + 2e-8 * rows * len(columns) * terms.max_depth, 8 * bins + 5 * rows * passives)
+def boosting(terms: BoostTerms, rows: int, outputs: int, own: Ints, partners: Sequence[Ints]) -> Cost:
+    """`own` and `partners` have the number of bins of each column."""
+    sample, bins, share = terms.sample_size(rows), np.concatenate(partners), terms.column_fraction
+    levels = _summed_nodes(terms, sample)
+    nodes, summed = sum(count for count, _ in levels), sum(count * size for count, size in levels)
+    sums, passes = sent_sums(terms, rows, bins), share * (1 + 2 * outputs)
+    own = np.tile(own, 1 + terms.baseline)  # the baseline sums them again
+    columns, cells = len(bins) + len(own), int(bins.sum() + own.sum())
+    seconds = 0.03 + 2e-7 * rows * outputs + passes * (1e-8 * summed * columns + 4e-8 * nodes * cells)
+    size = 4 * share * nodes * bins.sum() + len(partners) * rows * terms.max_depth / 6
     if bits := terms.key_bits:
-        products = sample * (100 + len(columns) * terms.max_depth / 2) + 18 * bins
-        tree += Cost(_seconds(products, bits), passives * sample * bits / 4)
-    return Cost(trees * tree.seconds, trees * tree.bytes)
+        packing = Packing.fit(bits - 2, sample, outputs)
+        products = 100 * sample + share * summed * len(bins) + 1.5 * sums * packing.row.width
+        seconds += _seconds(products * packing.per_row, bits)
+        size += bits / 4 * packing.per_row * (len(partners) * sample + sums / packing.bins.count)
+    else:
+        size += outputs * (4 * len(partners) * sample + 16 * sums)
+    return Cost(terms.rounds * seconds, terms.rounds * float(size))
+
+
+def sent_sums(terms: BoostTerms, rows: int, bins: Ints) -> float:
+    """How many bins' sums one full tree asks of columns with these `bins`: all that have rows, but one."""
+    return terms.column_fraction * sum(
+        count * float(np.sum(bins * (1 - (1 - 1 / bins) ** size) - 1))
+        for count, size in _summed_nodes(terms, terms.sample_size(rows))
+    )
+
+
+def _summed_nodes(terms: BoostTerms, sample: int) -> list[tuple[float, float]]:
+    """For each level of a full tree, the nodes whose histograms are summed, and the rows of each."""
+    levels = [(1.0, float(sample))]
+    for depth in range(terms.max_depth - 1):
+        size = sample / 2**depth
+        if (open_share := min(1.0, size / (6 * terms.min_node_size))) > 1 / 3:
+            levels.append((2**depth * open_share, max(_SMALLER_CHILD * size, terms.min_node_size)))
+    return levels
 
 
 def _seconds(products: float, key_bits: int) -> float:
@@ -92,7 +146,7 @@ def _seconds(products: float, key_bits: int) -> float:
 
 
 def _plain_step(terms: NetworkTerms, name: str, bottom: Outline, rows: int) -> Cost:
-    return Cost(1e-9 * rows * bottom.weights, 2 * 4 * rows * bottom.outputs)
+    return Cost(0, 2 * 4 * rows * bottom.outputs)
 
 
 def _paillier_step(terms: NetworkTerms, name: str, bottom: Outline, rows: int) -> Cost:
