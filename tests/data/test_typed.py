@@ -172,6 +172,10 @@ def test_workbook_dates_before_1900(tmp_path, monkeypatch, epoch, moments):
     assert values(table) == ("date", days(*moments)) and not table.notes
 
 
+def test_a_workbooks_escaped_characters(tmp_path):
+    assert values(read(workbook(tmp_path, ["a_x000D_b", "c"], shown="@")))[1] == ["a\rb", "c"]
+
+
 def test_times_of_day_stay_times(tmp_path):
     assert values(read(workbook(tmp_path, [dt.time(6), dt.time(0)], shown="hh:mm")))[1] == [0.25, 0]
 
