@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL := $(wildcard parties/crypto/native/*.h parties/crypto/native/*/*.[ch])
+KERNEL := $(wildcard parties/crypto/native/*.h parties/crypto/native/*/*.[ch] parties/data/read/*.c)
 
 .PHONY: demo test lint
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from parties import data
-from parties.data.frames import Frame
+from parties.data.read.frames import Frame
 from parties.data.vectors import concatenate
 from parties.errors import InputError
 from parties.net import Network, Roster

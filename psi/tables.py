@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from parties import data
 from parties.crypto.symmetric import Blocks
-from parties.data.cells import Gaps
-from parties.data.ids import combine
 from parties.data.names import Header
-from parties.data.spellings import sample_ids, spelling_notes
+from parties.data.parse.cells import MissingValues
+from parties.data.parse.id_warnings import sample_ids, spelling_notes
+from parties.data.parse.ids import combine
 from parties.data.text import tidy
 from parties.data.vectors import among, concatenate, nullify
 from parties.errors import InputError
@@ -68,9 +68,9 @@ def open_table(
 
 def _fields(spool: Spool, columns: list[int], spec: data.TableSpec) -> pa.Table:
     """As `Table.text` gives them, so that `align` and `train` make the same links."""
-    gaps = Gaps(spec).anywhere
+    missing = MissingValues(spec).anywhere
     texts = [tidy(concatenate([batch.column(column) for batch in spool])) for column in columns]
-    cells = [nullify(text, among(pc.utf8_lower(text), gaps)) for text in texts]
+    cells = [nullify(text, among(pc.utf8_lower(text), missing)) for text in texts]
     return pa.Table.from_arrays(cells, [str(column) for column in columns])
 
 

@@ -1,7 +1,10 @@
-"""Reading tables as people save them, the rules for IDs, and preprocessing. See docs/data.md."""
+"""Tables as people save them, the rules for IDs, and preprocessing. See docs/data.md.
 
-from parties.data.encoders import BOUND, Block, Category, Number
-from parties.data.ids import (
+`read` turns files into cells, `parse` cells into values, and `prepare` values into features.
+"""
+
+from parties.data.loading import load
+from parties.data.parse.ids import (
     Scan,
     canonical_ids,
     duplicate_error,
@@ -11,12 +14,12 @@ from parties.data.ids import (
     representatives,
     scan,
 )
-from parties.data.loading import load
-from parties.data.preprocessor import Decision, LeftOut, Preprocessor, RawColumn
-from parties.data.rarity import Rarity
+from parties.data.parse.table import Table
+from parties.data.prepare.encoders import BOUND, Block, Category, Number
+from parties.data.prepare.preprocessor import Decision, LeftOut, Preprocessor, RawColumn
+from parties.data.prepare.rarity import Rarity
+from parties.data.prepare.target import Target
 from parties.data.spec import IdRules, TableSpec
-from parties.data.table import Table
-from parties.data.target import Target
 from parties.data.writing import write_csv
 
 __all__ = [

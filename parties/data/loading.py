@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from parties.data.cells import Collector, Gaps
-from parties.data.columns import FEW, Column, Draft, rescue
-from parties.data.ids import combine, duplicate_error, exact_text, group_ids, id_notes, representatives
-from parties.data.labels import LabelDraft
 from parties.data.limits import MAX_THREADS
 from parties.data.names import quoted
-from parties.data.preprocessor import Preprocessor
-from parties.data.source import Source
+from parties.data.parse.cells import Collector, MissingValues
+from parties.data.parse.columns import FEW, Column, PendingColumn, keep_sole_feature
+from parties.data.parse.ids import combine, duplicate_error, exact_text, group_ids, id_notes, representatives
+from parties.data.parse.labels import PendingLabels
+from parties.data.parse.styles import Styles
+from parties.data.parse.table import Table
+from parties.data.prepare.preprocessor import Preprocessor
+from parties.data.read.source import Source
 from parties.data.spec import IdRules, TableSpec
-from parties.data.styles import Styles
-from parties.data.table import Table
 from parties.data.vectors import Rows, concatenate, matches, nullify, to_numpy
 from parties.errors import InputError
 from parties.workers import cores
@@ -43,34 +43,38 @@ def load(
         wanted, left_out = _training_columns(source, spec, label)
     else:
         wanted, left_out = _prediction_columns(source, preprocessor), {}
-    gaps = Gaps(spec)
-    collectors = {p: Collector(gaps, spec.decimal, numeric=k != "category") for p, (_, k) in wanted.items()}
+    missing = MissingValues(spec)
+    collectors = {
+        p: Collector(missing, spec.decimal, numeric=k != "category") for p, (_, k) in wanted.items()
+    }
     if label is not None:
-        collectors[label] = Collector(gaps, None, numeric=False, label=True)
+        collectors[label] = Collector(missing, None, numeric=False, label=True)
     id_text, stored = _gather(source, collectors)
     canonical, representative = _identify(source, spec, rules, id_text)
     if canonical.null_count == len(canonical) and not preprocessor:
         raise InputError(f"{source.name}: every ID is blank or repeated. Check id_column.")
-    if late := {p: Collector(gaps, None, numeric=False) for p, c in collectors.items() if c.must_reread}:
+    if late := {p: Collector(missing, None, numeric=False) for p, c in collectors.items() if c.must_reread}:
         _gather(source, late)
         collectors |= late
 
     # In training, rows that cannot match have no say in a column's kind. A row of units is one of them.
     unused = to_numpy(canonical.is_null(), np.bool_) if canonical.null_count and not preprocessor else None
     styles = Styles(source, spec, preprocessor.styles if preprocessor else {})
-    drafts: dict[int, Draft] = {}
+    pending: dict[int, PendingColumn] = {}
     for position, (column, kind) in wanted.items():
-        drafts[position] = Draft(column, collectors[position].finish(unused), kind, gaps, spec.date_order)
-        styles.witness(drafts[position].readings, collectors[position].mark)
+        collector = collectors[position]
+        pending[position] = PendingColumn(column, collector.finish(unused), kind, missing, spec.date_order)
+        styles.add_evidence(pending[position].parses, collector.mark)
     found = None
     if label is not None:
-        draft = LabelDraft(source.header.names[label], collectors[label].cells(unused), stored[label], gaps)
-        found = draft.finish(source, styles)
-        source.notes += [] if preprocessor else draft.notes(source.name, found)
-    # Only now, with the evidence of all columns, can a doubtful one be read.
-    columns = left_out | {position: drafts.pop(position).finish(source, styles) for position in wanted}
+        cells = collectors[label].cells(unused)
+        unread = PendingLabels(source.header.names[label], cells, stored[label], missing)
+        found = unread.finish(source, styles)
+        source.notes += [] if preprocessor else unread.notes(source.name, found)
+    # Only now, with the evidence of all columns, can an ambiguous one be read.
+    columns = left_out | {position: pending.pop(position).finish(source, styles) for position in wanted}
 
-    ordered = rescue([columns[position] for position in sorted(columns)], source)
+    ordered = keep_sole_feature([columns[position] for position in sorted(columns)], source)
     table = Table(source, spec, rules, id_text, canonical, representative, ordered, found, styles.known())
     source.notes += preprocessor.surprises(table) if preprocessor else []
     return table

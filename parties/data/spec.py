@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from parties.data.names import header_key, quoted
+from parties.data.schema import Schema
 from parties.errors import InputError, suggest
 
 KINDS = ("number", "category", "boolean", "date")
@@ -94,6 +95,18 @@ class TableSpec:
     def id_columns(self) -> list[str]:
         return [self.id_column] if isinstance(self.id_column, str) else self.id_column
 
+    def to_json(self) -> dict[str, object]:
+        return _STORED.dump(self)
+
+    @staticmethod
+    def from_json(state: Mapping[str, object]) -> "TableSpec":
+        try:
+            return _STORED.parse(state)
+        except KeyError as error:
+            raise InputError(
+                f"The saved reading options have an unknown key, {error}. Upgrade vfl."
+            ) from None
+
     def _set(self, key: str, value: Any) -> None:
         object.__setattr__(self, key, value)
 
@@ -129,6 +142,13 @@ class TableSpec:
             raise InputError(f"header_row is {quoted(self.header_row)}. Give a row number; the first is 1.")
         if not (self.sheet is None or isinstance(self.sheet, str) or _is_count(self.sheet)):
             raise InputError(f"sheet is {quoted(self.sheet)}. Give a sheet's name, or its number from 1.")
+
+
+_STORED = Schema(
+    TableSpec,
+    "id_column label_column duplicates drop types missing not_missing separator decimal encoding sheet "
+    "header_row date_order rare_threshold",
+)
 
 
 def _is_count(value: object) -> bool:

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from parties.data.names import normalise
 from parties.data.vectors import TEXT, content, join, literal, matches, rewrite, strings, to_arrow, to_numpy
 
-# Apostrophes count as part of a formula's start, so that guarding and unguarding undo each other.
+# Apostrophes count as part of a formula's start, so that escaping and unescaping undo each other.
 _FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 _SIGNED_NUMBER = r"^ *[+-](?:(?:\d+(?:[.,' \x{a0}\x{202f}]\d+)*\.?|[.,]\d+)(?:[eE][+-]?\d+)?%?|inf) *$"
 
 
 def as_text(array: pa.Array) -> pa.Array:
-    """Any column as Python would spell its values, with "" in the gaps."""
+    """Any column as Python would spell its values, with "" where missing."""
     kind = array.type
     if pa.types.is_dictionary(kind):
         return as_text(array.dictionary_decode())
@@ -76,7 +76,7 @@ def tidy(text: pa.Array) -> pa.Array:
     return text
 
 
-def guard(text: pa.Array) -> pa.Array:
+def escape_formulas(text: pa.Array) -> pa.Array:
     """Puts an apostrophe before each cell that a spreadsheet would run. Numbers stay as they are."""
     data = content(text)
     if not any(mark in data for mark in b"=+-@\t\r\xef"):
@@ -87,7 +87,7 @@ def guard(text: pa.Array) -> pa.Array:
     return pc.if_else(to_arrow(risky & ~matches(text, _SIGNED_NUMBER)), join("'", text), text)
 
 
-def unguard(text: pa.Array) -> pa.Array:
+def unescape_formulas(text: pa.Array) -> pa.Array:
     if b"'" not in content(text):
         return text
     return pc.replace_substring_regex(text, f"^'({_FORMULA})", r"\1", max_replacements=1)

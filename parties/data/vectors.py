@@ -37,7 +37,7 @@ def to_arrow(values: NDArray[Any]) -> pa.Array:
 
 
 def to_numpy(array: pa.Array, dtype: type[np.generic], null: float = 0) -> NDArray[Any]:
-    """Numbers or booleans as `dtype`, with `null` in the gaps. The result may be a read-only view."""
+    """Numbers or booleans as `dtype`, with `null` where missing. The result may be a read-only view."""
     if not len(array):
         return np.empty(0, dtype)
     stored = np.dtype(np.uint8 if dtype is np.bool_ else dtype)

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from parties.data.frames import Frame
-from parties.data.text import as_text, guard
+from parties.data.read.frames import Frame
+from parties.data.text import as_text, escape_formulas
 from parties.data.vectors import content, join, lengths, literal, matches, strings, to_arrow
 from parties.files import atomic_file
 
@@ -42,7 +42,7 @@ def write_csv(rows: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _lines(columns: list[pa.Array]) -> bytes:
-    cells = [_quote(guard(as_text(column))) for column in columns]
+    cells = [_quote(escape_formulas(as_text(column))) for column in columns]
     if len(cells) == 1:  # or a blank cell would be an empty line
         cells = [pc.if_else(to_arrow(lengths(cells[0]) == 0), literal('""'), cells[0])]
     return content(join(*cells[:-1], join(cells[-1], "\n"), separator=","))

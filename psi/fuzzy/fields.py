@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from parties.data.dates import read_dates
+from parties.data.parse.dates import read_dates
 from parties.data.vectors import TEXT, concatenate, join, matches, strings, to_arrow, to_numpy
 from psi.fuzzy.minhash import MAX_CHARACTERS, words
 from psi.terms import Index
@@ -67,8 +67,8 @@ class Fields:
             kind, cells = _read(name, encoded.dictionary)
             if kind == Kind.DATE:
                 cells = [
-                    [] if gap else cell
-                    for cell, gap in zip(cells, _placeholders(np.bincount(index)), strict=True)
+                    [] if missing else cell
+                    for cell, missing in zip(cells, _placeholders(np.bincount(index)), strict=True)
                 ]
             grid = np.full((len(cells), max(1, min(limit, max(map(len, cells))))), NO_WORD, np.int32)
             joined = np.full(len(cells), NO_WORD, np.int32)

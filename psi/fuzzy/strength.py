@@ -43,7 +43,7 @@ class Strengths:
     @classmethod
     def fit(cls, pairs: Pairs, agreement: Agreement, sizes: tuple[int, int]) -> "Strengths":
         levels, best = agreement.levels, pairs.one_to_one()
-        conflicts, gaps = agreement.conflicts, (levels == Level.MISSING).sum(axis=1)
+        conflicts, missing = agreement.conflicts, (levels == Level.MISSING).sum(axis=1)
         linked = _chance(agreement.rarity - np.log(max(sizes))) * ~conflicts[:, agreement.lasting].any(axis=1)
         related = linked  # the chance of one person or of relatives
         for step in range(_ROUNDS):
@@ -52,7 +52,7 @@ class Strengths:
             if step:
                 _allow_errors(rates, agreement, best, related[best])
             each = np.log(rates)[np.arange(len(rates)), levels]
-            unrelated = _prior(gaps, best, linked[best], sizes) + agreement.rarity + each.sum(axis=1)
+            unrelated = _prior(missing, best, linked[best], sizes) + agreement.rarity + each.sum(axis=1)
             relatives = _relatives(agreement, rates, best, related[best], count)
             found = cls(-np.logaddexp(-unrelated, relatives), unrelated, agreement)
             linked = found.values
@@ -78,11 +78,11 @@ class Strengths:
                 f"{count:,} of the {links.sum():,} links differ in whole words, and may join relatives. List "
                 "names and dates of birth under match_columns, each in a column of its own."
             )
-        gaps = (self.agreement.levels[best] == Level.MISSING).any(axis=1)
-        if (count := np.sum(~links & gaps & ~conflicts.any(axis=1))) > max(many, 2):
+        missing = (self.agreement.levels[best] == Level.MISSING).any(axis=1)
+        if (count := np.sum(~links & missing & ~conflicts.any(axis=1))) > max(many, 2):
             notes.append(
                 f"{count:,} pairs of rows agree where both have values, but have too few to be linked. Fill "
-                "the gaps, add match_columns, or lower min_strength."
+                "in missing values, add match_columns, or lower min_strength."
             )
         lone = ~links & (conflicts.sum(axis=1) == 1) & (self.unrelated[best] > 0)
         for name, count in zip(self.agreement.names, conflicts[lone].sum(axis=0), strict=True):
@@ -99,15 +99,16 @@ def _chance(log_odds: Floats) -> Floats:
     return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
 
-def _prior(gaps: Index, best: Index, linked: Floats, sizes: tuple[int, int]) -> Floats:
+def _prior(missing: Index, best: Index, linked: Floats, sizes: tuple[int, int]) -> Floats:
     """The log odds of a link before any field is compared.
 
-    Rows without a partner may be the blank ones, so a pair with gaps is only as likely as links with as many.
+    Rows without a partner may be the blank ones, so a pair with missing values is only as likely as links
+    with as many.
     """
-    counts = np.bincount(gaps[best], linked, gaps.max() + 1) + 1
+    counts = np.bincount(missing[best], linked, missing.max() + 1) + 1
     count = linked.sum()
     odds = (count + 0.5) / (sizes[0] - count + 1) / (sizes[1] - count + 1)
-    return np.asarray(np.log(odds * np.maximum.accumulate(counts[::-1])[::-1] / counts.max())[gaps])
+    return np.asarray(np.log(odds * np.maximum.accumulate(counts[::-1])[::-1] / counts.max())[missing])
 
 
 def _rates(levels: NDArray[np.int8], weights: Floats) -> Floats:

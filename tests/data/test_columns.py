@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parties.data import decoding, lifting
+from parties.data.read import decoding, fast_floats
 from parties.errors import InputError
 from tests.data.reading import column_file, frame, read, saved, values
 
@@ -37,7 +37,7 @@ NUMBERS = {
     "inf": np.inf,
     "-Infinity": -np.inf,
 }
-GAPS = ["", " ", "NA", "n/a", "NaN", "NULL", "None", "?", "-", "#N/A", "#DIV/0!", "\\N", "<NA>"]
+MISSING = ["", " ", "NA", "n/a", "NaN", "NULL", "None", "?", "-", "#N/A", "#DIV/0!", "\\N", "<NA>"]
 
 
 def days(text):
@@ -45,8 +45,8 @@ def days(text):
 
 
 def test_spellings_of_numbers_and_gaps(tmp_path):
-    table = read(column_file(tmp_path, [*NUMBERS, *GAPS]))
-    assert values(table) == ("number", [*NUMBERS.values(), *[None] * len(GAPS)])
+    table = read(column_file(tmp_path, [*NUMBERS, *MISSING]))
+    assert values(table) == ("number", [*NUMBERS.values(), *[None] * len(MISSING)])
     assert table.notes == []
 
 
@@ -213,13 +213,13 @@ def test_unusual_types_in_a_dataframe():
 def test_where_an_odd_cell_stands_makes_no_difference(tmp_path, monkeypatch, kernel, odd):
     monkeypatch.setattr(decoding, "BLOCK_BYTES", 128)
     if not kernel:
-        monkeypatch.setattr(lifting, "_cells", None)
+        monkeypatch.setattr(fast_floats, "_fast_floats", None)
     plain = [str(row % 37 - 5) for row in range(300)]
     _, early = values(read(column_file(tmp_path, [odd, *plain])))
     assert values(read(column_file(tmp_path, [*plain, odd]))) == ("number", [*map(float, plain), early[0]])
 
 
-needs_kernel = pytest.mark.skipif(lifting._cells is None, reason="the C kernel is not built")
+needs_kernel = pytest.mark.skipif(fast_floats._fast_floats is None, reason="the C kernel is not built")
 
 
 @needs_kernel
@@ -232,7 +232,9 @@ def test_the_kernel_rounds_as_python_does():
     # Halfway between two floats, and either side of that.
     cells += [f"{2**53 + 1 + 2 * k}{tail}" for k in range(99) for tail in ("", ".0", ".001", ".999")]
     cells += ["-0.0", "0.000000000123456789012345678", "9999999999999999999", "5."]
-    numbers, rest = lifting.Lifter(",", 2, {1: "."}).lift("".join(f"a,{cell}\r\n" for cell in cells).encode())
+    numbers, rest = fast_floats.FloatReader(",", 2, {1: "."}).read(
+        "".join(f"a,{cell}\r\n" for cell in cells).encode()
+    )
     assert numbers[1].to_numpy().tobytes() == struct.pack(f"{len(cells)}d", *map(float, cells))
     assert rest == b"a\n" * len(cells)
 
@@ -247,9 +249,9 @@ def test_the_kernel_rounds_as_python_does():
     )
 )
 def test_the_kernel_agrees_with_splitting_or_declines(rows):
-    lifted = lifting.Lifter(";", 3, {0: ".", 2: None}).lift(
+    parts = fast_floats.FloatReader(";", 3, {0: ".", 2: None}).read(
         "".join(";".join(r) + "\n" for r in rows).encode()
     )
-    for position, column in lifted[0].items() if lifted else []:
+    for position, column in parts[0].items() if parts else []:
         cells = [row[position].strip('"\r') for row in rows]
         np.testing.assert_array_equal(column.to_numpy(), [float(cell or "nan") for cell in cells])

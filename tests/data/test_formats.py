@@ -15,7 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from parties.data import TableSpec, Target, decoding, limits, scan
+from parties.data import TableSpec, Target, limits, scan
+from parties.data.read import decoding
 from parties.errors import InputError
 from tests.data.reading import customers, prepared, read, saved, values
 

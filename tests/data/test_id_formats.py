@@ -10,7 +10,7 @@ import pytest
 
 import vfl
 from parties.data import IdRules
-from parties.data.ids import combine
+from parties.data.parse.ids import combine
 from parties.data.vectors import strings
 from parties.errors import InputError
 from tests.data.reading import read

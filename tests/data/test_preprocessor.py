@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
-from parties.data import BOUND, Preprocessor, RawColumn, Target, preprocessor
+from parties.data import BOUND, Preprocessor, RawColumn, Target
+from parties.data.prepare import preprocessor
 from parties.errors import InputError
 from tests.data.reading import column_file, customers, frame, prepared, read, saved
 

@@ -17,7 +17,8 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900
 from sklearn.datasets import dump_svmlight_file
 
 import vfl
-from parties.data import TableSpec, Target, scan, sheets
+from parties.data import TableSpec, Target, scan
+from parties.data.read import sheets
 from parties.errors import InputError
 from tests.data.reading import customers, frame, prepared, read, saved, values
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parties.crypto.randomness import Stream
-from parties.data.preprocessor import RawColumn
+from parties.data.prepare.preprocessor import RawColumn
 from vfl.levels import P1
 from vfl.trees.bins import Bins, Columns, thresholds
 from vfl.trees.encrypted import Packing

@@ -237,7 +237,7 @@ def _replay(model: Estimator, attacker: str, peer: str) -> list[Tree]:
 
 def _attack_labels(trial: Trial, model: Estimator, name: str) -> list[Finding]:
     active = model.roster_.active
-    classes = len(Target.from_json(model.part(active).target or {}).classes)
+    classes = len(Target.from_json(model.part(active).target).classes)
     x, y = model.kept_[name]["x"][: trial.rows], model.kept_[active]["y"][: trial.rows]
     case, trees = LabelCase(name, active, x, y, classes, trial.knowledge), _replay(model, name, active)
     return case.findings(

@@ -193,7 +193,7 @@ class _Trainer:
         return self.predict(model, changed=Split(self.split.pools, {}, held_out).for_scoring(name))
 
     def metric(self, model: Estimator) -> Metric:
-        target = Target.from_json(model.part(self.active).target or {})
+        target = Target.from_json(model.part(self.active).target)
         y = target.encode(self.split.pools[self.active].table, self.split.held_out[self.active])
         if target.task == "binary" and y.min() == y.max():
             raise InputError("The validation rows are all of one class. Raise validation_fraction.")

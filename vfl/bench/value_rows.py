@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from parties.data import Table, load
-from parties.data.frames import to_array
+from parties.data.read.frames import to_array
 from parties.errors import InputError
 from parties.net import Network, Roster
 from parties.party import Holder

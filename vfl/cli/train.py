@@ -19,7 +19,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Align the parties' rows, then train."""
-    from parties.data.source import check_limits
+    from parties.data.read.source import check_limits
     from parties.party import Holder
     from vfl.jobs.job import read_job
     from vfl.jobs.report import summary

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from parties.data import TableSpec
 from parties.errors import InputError, suggest
 from parties.net import Roster
 from parties.net.view import View
@@ -374,4 +375,5 @@ def reader(part: Part, rows: Any) -> Holder:
     rows, keys = (rows.data, rows.keys) if isinstance(rows, NewRows) else (rows, {})
     data, ids = rows if isinstance(rows, tuple) else (rows, None)
     kind = ActiveParty if part.name == part.roster.active else PassiveParty
-    return kind(part.name, data, ids=ids, **{"match_columns": part.match_columns, **part.reading, **keys})
+    reading = dataclasses.asdict(TableSpec.from_json(part.reading))
+    return kind(part.name, data, ids=ids, **{"match_columns": part.match_columns, **reading, **keys})

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 import psi
 from parties import data
-from parties.data.ids import id_terms
+from parties.data.parse.ids import id_terms
 from parties.errors import InputError
 from parties.files import write_atomically
 from parties.net import Network, Roster

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from parties.data import Preprocessor, Rarity, Table, Target, load
 from parties.data.names import counted
-from parties.data.rarity import RARE
+from parties.data.prepare.rarity import RARE
 from parties.data.vectors import Rows, to_numpy
 from parties.errors import InputError
 from parties.net import Roster

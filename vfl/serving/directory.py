@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from parties.data import Table
-from parties.data.ids import combine
+from parties.data.parse.ids import combine
 from parties.data.vectors import strings
 from parties.errors import InputError
 

@@ -14,6 +14,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from parties.data.prepare.preprocessor import StoredPreprocessor
 from parties.errors import InputError
 from parties.files import write_atomically
 
@@ -27,7 +28,7 @@ _NAME = re.compile(r"([0-9a-f]{32})-(\d+)\.safetensors")
 class Settled:
     """What a run worked out from its defaults and its data, as JSON. A resumed run takes it as it is."""
 
-    preprocessor: dict[str, Any] | None = None
+    preprocessor: StoredPreprocessor | None = None
     plan: dict[str, Any] | None = None
 
 

@@ -18,6 +18,8 @@ from typing import Any
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from parties.data.prepare.preprocessor import StoredPreprocessor
+from parties.data.prepare.target import StoredTarget
 from parties.errors import InputError
 from parties.files import sync_folder, write_atomically, writing
 from parties.net import Roster
@@ -41,8 +43,8 @@ class Part:
     reading: dict[str, Any]  # how this party's files are read
     match_columns: list[str]
     data_hash: str
-    preprocessor: dict[str, Any]
-    target: dict[str, Any] | None  # only where the labels are
+    preprocessor: StoredPreprocessor
+    target: StoredTarget | None  # only where the labels are
     model: dict[str, Any]  # whatever its family needs beside the tensors
     report: dict[str, Any]
     disclosure: Disclosure

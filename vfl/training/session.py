@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from parties.crypto.paillier import backend
 from parties.crypto.randomness import derive
 from parties.data import Table, load
-from parties.data.ids import id_terms
+from parties.data.parse.ids import id_terms
 from parties.errors import InputError
 from parties.files import occupy
 from parties.net import Network
@@ -277,7 +277,7 @@ def _part(session: Session, fitted: Fitted) -> Part:
         roster=net.roster,
         run_id=session.start.run_id,
         terms=to_json(terms),
-        reading=to_json(party.spec),
+        reading=party.spec.to_json(),
         match_columns=list(party.match_columns),
         data_hash=session.data_hash,
         preprocessor=fitted.preprocessor.to_json(),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parties.data.preprocessor import RawColumn
+from parties.data.prepare.preprocessor import RawColumn
 from vfl.trees.terms import MAX_BINS
 
 Binned = NDArray[np.uint8]  # (rows, columns)

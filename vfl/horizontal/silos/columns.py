@@ -14,10 +14,10 @@ import numpy as np
 from pydantic import Field
 
 from parties.data import Block, LeftOut, Preprocessor, Table
-from parties.data.columns import Column
-from parties.data.encoders import fit_block
 from parties.data.names import header_key, quoted
-from parties.data.rarity import RARE, Rarity
+from parties.data.parse.columns import Column
+from parties.data.prepare.encoders import fit_block
+from parties.data.prepare.rarity import RARE, Rarity
 from parties.data.vectors import Rows
 from parties.errors import InputError, TermsError
 from parties.net import ACTIVE, PASSIVE, Json, Message

@@ -1,7 +1,7 @@
 """Who learns what when silos train together."""
 
-from parties.data.columns import FEW
-from parties.data.rarity import RARE
+from parties.data.parse.columns import FEW
+from parties.data.prepare.rarity import RARE
 from parties.net import Roster
 from vfl.horizontal.terms import FedTerms
 from vfl.plan.disclosure import BREAKS, EVERYONE, Disclosure, Fact, Topic, active_learns, limits

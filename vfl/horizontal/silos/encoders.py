@@ -1,4 +1,4 @@
-"""Encoders for the silos' rows together, by the rules of `parties.data.encoders`, from totals alone.
+"""Encoders for the silos' rows together, by the rules of `parties.data.prepare.encoders`, from totals alone.
 
 Assumes:  parties follow the protocol.
 Reveals:  to the server, the categories that are common at each silo; to all, their union and pooled counts,
@@ -12,9 +12,9 @@ from itertools import chain
 import numpy as np
 
 from parties.data import BOUND, Category, Number, Rarity
-from parties.data.columns import Column, category_key
-from parties.data.encoders import fit_number
-from parties.data.rarity import TOO_MANY
+from parties.data.parse.columns import Column, category_key
+from parties.data.prepare.encoders import fit_number
+from parties.data.prepare.rarity import TOO_MANY
 from parties.data.vectors import Floats, Rows
 from parties.net import ACTIVE, PASSIVE, Json, Message
 from vfl.horizontal.silos.pool import Pool, gather

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from parties.data import Table, Target
-from parties.data.cells import Cells
-from parties.data.columns import FEW
-from parties.data.labels import Labels
 from parties.data.limits import MAX_CLASSES
 from parties.data.names import quoted
+from parties.data.parse.cells import Cells
+from parties.data.parse.columns import FEW
+from parties.data.parse.labels import Labels
 from parties.data.vectors import Floats, Rows, strings
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Json, Message

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from parties.data.id_formats import likely_format, spell_ids
 from parties.data.names import Header, counted, normalise, quoted
-from parties.data.source import Source
+from parties.data.parse.id_formats import likely_format, spell_ids
+from parties.data.read.source import Source
 from parties.data.spec import IdRules, TableSpec
 from parties.data.text import as_text, beyond_ascii, exact_decimals, tidy
 from parties.data.vectors import (
@@ -63,16 +63,16 @@ class Scan:
 
 
 def scan(data: Any, spec: TableSpec, *, name: str, ids: Any = None) -> Scan:
-    """Reads a table of any length in bounded memory. IDs that rounding has ruined are refused."""
+    """Reads a table of any length in bounded memory. IDs that have lost digits are refused."""
     return Scan(Source(data, spec, name, ids))
 
 
 def exact_text(source: Source, position: int, column: pa.Array, start: int) -> pa.Array:
     """A run of an ID column, beginning at row `start`, as text."""
     text = _as_id(column)
-    if (ruined := _first_ruined(column, text)) is not None:
-        where = f"row {source.row_number(start + ruined)}, column {quoted(source.header.names[position])}"
-        raise _ruined(f"{source.name}, {where}: ID", text[ruined])
+    if (rounded := _first_rounded(column, text)) is not None:
+        where = f"row {source.row_number(start + rounded)}, column {quoted(source.header.names[position])}"
+        raise _rounding_error(f"{source.name}, {where}: ID", text[rounded])
     return text
 
 
@@ -80,7 +80,7 @@ def _as_id(column: pa.Array) -> pa.Array:
     return exact_decimals(column) if pa.types.is_decimal(column.type) else as_text(column)
 
 
-def _first_ruined(column: pa.Array, text: pa.Array) -> int | None:
+def _first_rounded(column: pa.Array, text: pa.Array) -> int | None:
     if pa.types.is_floating(column.type):
         values = np.nan_to_num(to_numpy(column, np.float64))
         bad = (np.abs(values) >= 2.0 ** _FLOAT_DIGITS[column.type.bit_width]) | (values != np.floor(values))
@@ -94,7 +94,7 @@ def _first_ruined(column: pa.Array, text: pa.Array) -> int | None:
     return int(bad.argmax()) if bad.any() else None
 
 
-def _ruined(where: str, value: pa.Scalar) -> InputError:
+def _rounding_error(where: str, value: pa.Scalar) -> InputError:
     return InputError(
         f"{where} {quoted(value.as_py())} was stored as a floating-point number, as spreadsheets do, so its "
         "digits are not exact. Export the IDs again from their source, as text (in pandas, with dtype=str)."
@@ -109,8 +109,8 @@ def canonical_ids(batch: pa.RecordBatch | pa.Table, spec: TableSpec, rules: IdRu
         column = batch.column(header.find(name, "id_column names"))
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         parts.append(_as_id(column))
-        if (ruined := _first_ruined(column, parts[-1])) is not None:
-            raise _ruined("ID", parts[-1][ruined])
+        if (rounded := _first_rounded(column, parts[-1])) is not None:
+            raise _rounding_error("ID", parts[-1][rounded])
     return combine(parts, rules)
 
 

@@ -14,16 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from parties.data.decoding import check_packing
-from parties.data.delimited import Delimited
-from parties.data.foreign import foreign_format
-from parties.data.frames import Frame, PandasHints, beside, named_columns, to_array
 from parties.data.limits import MAX_CELL_BYTES, check_empty_rows, check_size, long_cell
 from parties.data.names import Header, fold, header_key, quoted
-from parties.data.parquet import Parquet, is_parquet
-from parties.data.sheets import Sheet, check_workbook
+from parties.data.read.decoding import check_packing
+from parties.data.read.delimited import Delimited
+from parties.data.read.frames import Frame, PandasHints, as_columns, named_columns, to_array
+from parties.data.read.parquet import Parquet, is_parquet
+from parties.data.read.sheets import Sheet, check_workbook
+from parties.data.read.unsupported import unsupported_format
 from parties.data.spec import TableSpec
-from parties.data.text import as_text, tidy, unguard
+from parties.data.text import as_text, tidy, unescape_formulas
 from parties.data.vectors import TEXT, Flags, among, lengths, matches, strings, to_arrow, to_numpy
 from parties.errors import InputError, suggest
 
@@ -68,7 +68,9 @@ class Source:
             self.reader = self._open_frame(data, spec, ids, labels)
         self.hints = self.reader.hints if isinstance(self.reader, Frame | Parquet) else PandasHints()
         check_size(self.name, columns=len(self.reader.header))
-        names = [" ".join(cell.split()) for cell in unguard(strings(self.reader.header)).to_pylist()]
+        names = [
+            " ".join(cell.split()) for cell in unescape_formulas(strings(self.reader.header)).to_pylist()
+        ]
         if names and names[0].startswith("#") and header_key(names[0][1:]) in map(header_key, self.id_names):
             names[0] = names[0][1:].strip()  # as numpy.savetxt writes a header
         self.header = Header(self.name, names)
@@ -77,7 +79,7 @@ class Source:
         except InputError as error:
             if not isinstance(self.reader, Delimited):
                 raise
-            raise foreign_format(self.name, _head(self.reader.path), self.reader.top) or error from None
+            raise unsupported_format(self.name, _head(self.reader.path), self.reader.top) or error from None
         self._skipped = np.empty(0, np.int64)
 
     @property
@@ -120,7 +122,7 @@ class Source:
                     if (sizes := lengths(column)).max() > MAX_CELL_BYTES:
                         row = self.row_number(count + int(sizes.argmax()))
                         raise long_cell(self.name, row, self.header.names[position])
-                    columns[position] = unguard(column)
+                    columns[position] = unescape_formulas(column)
             count += len(columns[0])
             check_size(self.name, rows=count)
             if len(columns[0]):
@@ -161,9 +163,9 @@ class Source:
             sizes["rows"] = len(array)
         if labels is not None:
             self.label_name = self.label_name or "label"
-            columns += beside(labels, [self.label_name], f"The labels of {self.name}")
+            columns += as_columns(labels, [self.label_name], f"The labels of {self.name}")
         if ids is not None:
-            keys = beside(ids, self.id_names, f"The ids of {self.name}")
+            keys = as_columns(ids, self.id_names, f"The ids of {self.name}")
             self.id_names = [name for name, _ in keys]
             columns = keys + columns
         sizes |= {f'values of "{name}"': len(values) for name, values in columns}
@@ -206,7 +208,7 @@ def check_limits(path: Path, spec: TableSpec) -> None:
         Parquet(path, source, spec, [])
     elif kind is Sheet:
         check_workbook(path, source)
-    elif not foreign_format(source, _head(path)):
+    elif not unsupported_format(source, _head(path)):
         check_packing(path, source)
 
 
@@ -215,7 +217,7 @@ def _open_file(path: Path, source: str, spec: TableSpec, notes: list[str]) -> Re
     try:
         return kind(path, source, spec, notes)
     except InputError as error:
-        if kind is Delimited and (named := foreign_format(source, _head(path))):
+        if kind is Delimited and (named := unsupported_format(source, _head(path))):
             raise named from error
         raise
 

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from parties.data.frames import PandasHints
 from parties.data.limits import MAX_CELL_BYTES, UNPACKED_FREELY, check_size, check_unpacked
 from parties.data.names import quoted
+from parties.data.read.frames import PandasHints
 from parties.data.spec import TableSpec
 from parties.data.vectors import lengths, literal, to_arrow, to_numpy
 from parties.errors import InputError
@@ -45,7 +45,7 @@ class Parquet:
         check_size(source, columns=len(self.header))
         if short := next((file for file in filled if len(file.names) < len(self.header)), None):
             absent = next(name for name in self.header if name not in short.names)
-            notes.append(f"{short.source} has no column {quoted(absent)}, so its rows have gaps there.")
+            notes.append(f"{short.source} has no column {quoted(absent)}, so its rows have no value there.")
         packed, unpacked = sum(file.path.stat().st_size for file in self._files), 0
         for file in self._files:
             for size in file.survey():
@@ -55,8 +55,8 @@ class Parquet:
         for file in self._files:
             for columns in file.batches():
                 if file.names != self.header:
-                    named, gaps = dict(zip(file.names, columns, strict=True)), pa.nulls(len(columns[0]))
-                    columns = [named.get(name, gaps) for name in self.header]
+                    named, missing = dict(zip(file.names, columns, strict=True)), pa.nulls(len(columns[0]))
+                    columns = [named.get(name, missing) for name in self.header]
                 columns = [self.hints.restore(*pair) for pair in zip(self.header, columns, strict=True)]
                 yield pa.RecordBatch.from_arrays(columns, self.header)
 

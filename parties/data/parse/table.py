@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from parties.data.cells import Gaps
-from parties.data.columns import Column
-from parties.data.frames import Frame
-from parties.data.ids import id_hint
-from parties.data.labels import Labels
 from parties.data.names import header_key
-from parties.data.source import Source
+from parties.data.parse.cells import MissingValues
+from parties.data.parse.columns import Column
+from parties.data.parse.id_warnings import sample_ids, spelling_notes
+from parties.data.parse.ids import id_hint
+from parties.data.parse.labels import Labels
+from parties.data.read.frames import Frame
+from parties.data.read.source import Source
 from parties.data.spec import IdRules, TableSpec
-from parties.data.spellings import sample_ids, spelling_notes
 from parties.data.text import as_text, tidy
 from parties.data.vectors import Flags, Rows, among, concatenate, nullify
 
@@ -88,12 +88,12 @@ class Table:
         return frame.set_axis(index.set_names(names))
 
     def text(self, columns: Sequence[str]) -> pa.Table:
-        """Any of the source's columns as tidy text, with nulls in the gaps. The source is read again."""
+        """Any of the source's columns as tidy text, with nulls where missing. The source is read again."""
         positions = [self.origin.header.find(name, "match_columns names") for name in columns]
         chunks = [[tidy(as_text(batch[p])) for p in positions] for batch in self.origin.batches()]
-        gaps = Gaps(self.spec).anywhere
+        missing = MissingValues(self.spec).anywhere
         texts = [concatenate(column) for column in zip(*chunks, strict=True)]
-        return pa.table([nullify(text, among(pc.utf8_lower(text), gaps)) for text in texts], list(columns))
+        return pa.table([nullify(text, among(pc.utf8_lower(text), missing)) for text in texts], list(columns))
 
     def id_hint(self) -> str:
         """A sentence on the look of this table's IDs, for when few or none matched."""

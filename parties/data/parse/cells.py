@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from parties.data.names import fold
-from parties.data.numbers import DOUBTFUL
+from parties.data.parse.numbers import AMBIGUOUS
 from parties.data.spec import TableSpec
 from parties.data.text import as_text, exact_decimals, tidy
 from parties.data.vectors import (
@@ -37,7 +37,7 @@ _NO_VALUE = (
 _NO_NUMBER = ("none", "nil", "missing", "unknown", "-", "--", "–", "—", "..", "...")
 
 
-class Gaps:
+class MissingValues:
     """The spellings of a missing value, in small letters."""
 
     def __init__(self, spec: TableSpec) -> None:
@@ -74,11 +74,11 @@ class Cells:
         return np.append(values, np.nan)[self.codes]
 
     def without(self, words: Sequence[str]) -> "Cells":
-        """The column with these words, in any letter case, as gaps."""
+        """The column with these words, in any letter case, as missing values."""
         return self._keeping(~among(pc.utf8_lower(self.distinct), words))
 
     def blanked(self, rows: Flags) -> "Cells":
-        """The column with gaps on these rows."""
+        """The column with missing values on these rows."""
         cells = Cells(self.distinct, np.where(rows, np.int32(-1), self.codes))
         return cells._keeping(cells.counts > 0)
 
@@ -95,11 +95,13 @@ class Collector:
     A column that stops being plain after its first batch must be read again, with `numeric` off.
     """
 
-    def __init__(self, gaps: Gaps, decimal: str | None, *, numeric: bool, label: bool = False) -> None:
+    def __init__(
+        self, missing: MissingValues, decimal: str | None, *, numeric: bool, label: bool = False
+    ) -> None:
         self.numeric, self._label = numeric, label
         self.must_reread = False
         self.mark = decimal  # or else the one that this column's cells prove
-        self._gaps = gaps
+        self._missing = missing
         self._numbers, self._count = np.empty(0), 0
         self._text: list[pa.DictionaryArray] = []
 
@@ -120,7 +122,7 @@ class Collector:
             self._text.append((exact_decimals if exact else as_text)(column).dictionary_encode())
 
     def finish(self, unused: Flags | None) -> Floats | Cells:
-        """The whole column, with gaps on any `unused` rows."""
+        """The whole column, with missing values on any `unused` rows."""
         if not self.numeric:
             return self.cells(unused)
         values = self._numbers[: self._count]
@@ -158,7 +160,7 @@ class Collector:
         values = self._cast(column) if self._looks_plain(column) else None
         if values is None:
             column = pc.ascii_trim_whitespace(column)
-            column = nullify(column, among(pc.ascii_lower(column), self._gaps.among_numbers))
+            column = nullify(column, among(pc.ascii_lower(column), self._missing.among_numbers))
             values = self._cast(column) if self._looks_plain(column) else None
         return values
 
@@ -177,7 +179,7 @@ class Collector:
         except pa.ArrowInvalid:
             return None
         if marks and not self.mark:
-            if not (matches(column, "[.,]") & ~matches(column, DOUBTFUL)).any():
+            if not (matches(column, "[.,]") & ~matches(column, AMBIGUOUS)).any():
                 return None
             self.mark = marks[0]
         return values

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from parties.data.columns import FEW, Column
-from parties.data.encoders import (
+from parties.data.limits import MAX_THREADS
+from parties.data.names import quoted
+from parties.data.parse.columns import FEW, Column
+from parties.data.parse.table import Table, as_rows
+from parties.data.prepare.encoders import (
     Block,
     Category,
     Number,
@@ -20,10 +23,8 @@ from parties.data.encoders import (
     fit_category,
     fit_number,
 )
-from parties.data.limits import MAX_THREADS
-from parties.data.names import quoted
-from parties.data.rarity import MUCH, TOO_MANY, TOO_RARE, Rarity
-from parties.data.table import Table, as_rows
+from parties.data.prepare.rarity import MAX_POOLED, TOO_MANY, TOO_RARE, Rarity
+from parties.data.schema import Schema, check_version
 from parties.data.vectors import Floats, allocate
 from parties.errors import InputError
 from parties.workers import cores
@@ -63,6 +64,22 @@ class RawColumn:
     codes: int  # how many; 0 for a number
 
 
+class StoredPreprocessor(TypedDict):
+    version: int
+    steps: list[dict[str, object]]  # each has its name in `_STEPS` under "step"
+    block: dict[str, object] | None
+    styles: dict[str, str]
+    unused: NotRequired[list[str]]  # since format 2
+
+
+_STEPS: dict[str, Schema[Any]] = {
+    "Number": Schema(Number, "name kind centre spread compress mean scale low high flag_missing"),
+    "Category": Schema(Category, "name levels shares pooled kind coded code_size rare"),
+    "LeftOut": Schema(LeftOut, "name kind reason"),
+}
+_BLOCK = Schema(Block, "shape scale")
+
+
 @dataclass(frozen=True)
 class Preprocessor:
     """Plain data: a step for each source column, in order, or one block for an array of images."""
@@ -70,9 +87,7 @@ class Preprocessor:
     steps: tuple[Number | Category | LeftOut, ...] = ()
     block: Block | None = None
     styles: Mapping[str, str] = field(default_factory=dict, compare=False)  # of the training file
-    unused: tuple[
-        str, ...
-    ] = ()  # columns whose features the model ignores: they are not read, and give zeros
+    unused: tuple[str, ...] = ()  # columns that the model ignores: they are not read, and give zeros
 
     @classmethod
     def fit(cls, table: Table, rows: ArrayLike, rarity: Rarity | None = None) -> "Preprocessor":
@@ -83,7 +98,7 @@ class Preprocessor:
         if table.array is not None:
             return cls(block=fit_block(table.array, chosen))
 
-        ruined = {}
+        overpooled = {}
 
         def decide(column: Column, room: int = 0) -> Number | Category | LeftOut:
             step: Number | Category | str
@@ -91,18 +106,17 @@ class Preprocessor:
                 step = column.reason
             elif column.kind == "category":
                 step = fit_category(column, counts := count_levels(column, chosen), rule, room)
-                ruined[column.name] = rule.ruins(counts)
+                overpooled[column.name] = rule.pools_too_much(counts)
             else:
                 step = fit_number(column, chosen, rule, keep_shape=table.origin.keeps_shape)
             return LeftOut(column.name, column.kind, step) if isinstance(step, str) else step
 
         steps = _map(decide, table.columns, len(chosen))
-        if count := sum(
-            ruined.values()
-        ):  # they share what room the others leave, less a feature for each pool
+        if count := sum(overpooled.values()):
+            # They share what room the others leave, less a feature for each pool.
             room = max(0, rule.room(len(chosen), cls(tuple(steps)).shape[0]) // count - 2)
             pairs = zip(table.columns, steps, strict=True)
-            steps = [decide(column, room) if ruined.get(column.name) else step for column, step in pairs]
+            steps = [decide(column, room) if overpooled.get(column.name) else step for column, step in pairs]
         return cls(tuple(steps), None, table.styles)
 
     @property
@@ -159,7 +173,7 @@ class Preprocessor:
             f"In column {quoted(step.name)}, {step.rare:.0%} of the rows have values so rare that they are "
             f"pooled as one. To keep more of them, {_LOWER}"
             for step in self.steps
-            if isinstance(step, Category) and step.rare > MUCH
+            if isinstance(step, Category) and step.rare > MAX_POOLED
         ]
 
     @property
@@ -198,7 +212,7 @@ class Preprocessor:
         return out
 
     def raw(self, table: Table, rows: ArrayLike) -> Floats:
-        """For trees: one column each of `raw_columns`, as numbers or category codes, with NaN in the gaps."""
+        """For trees: one column each of `raw_columns`, as numbers or category codes, NaN where missing."""
         chosen = as_rows(rows)
         pairs = self._pair(table)
         if self.block and table.array is not None:
@@ -247,19 +261,22 @@ class Preprocessor:
             pairs.append((encoder, column))
         return pairs
 
-    def to_json(self) -> dict[str, Any]:
-        steps = [{"step": type(step).__name__, **_listed(asdict(step))} for step in self.steps]
-        block = _listed(asdict(self.block)) if self.block else None
-        rest = {"styles": dict(self.styles), "unused": list(self.unused)}
-        return {"version": VERSION, "steps": steps, "block": block, **rest}
+    def to_json(self) -> StoredPreprocessor:
+        names = {schema.kind: name for name, schema in _STEPS.items()}
+        return {
+            "version": VERSION,
+            "steps": [{"step": (name := names[type(s)]), **_STEPS[name].dump(s)} for s in self.steps],
+            "block": _BLOCK.dump(self.block) if self.block else None,
+            "styles": dict(self.styles),
+            "unused": list(self.unused),
+        }
 
     @classmethod
-    def from_json(cls, state: Mapping[str, Any]) -> "Preprocessor":
+    def from_json(cls, state: StoredPreprocessor) -> "Preprocessor":
         check_version("preprocessing", state, VERSION)
-        kinds = {kind.__name__: kind for kind in (Number, Category, LeftOut)}
         try:
-            steps = tuple(kinds[step["step"]](**_tupled(step)) for step in state["steps"])
-            block = Block(**_tupled(state["block"])) if state["block"] else None
+            steps = tuple(_STEPS[str(step.pop("step"))].parse(step) for step in map(dict, state["steps"]))
+            block = _BLOCK.parse(state["block"]) if state["block"] else None
             return cls(steps, block, dict(state["styles"]), tuple(state.get("unused", ())))
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(
@@ -273,20 +290,3 @@ def _map(task: Callable[[T], R], items: Iterable[T], rows: int) -> list[R]:
         return list(map(task, items))
     with ThreadPoolExecutor(min(cores(), MAX_THREADS)) as pool:
         return list(pool.map(task, items))
-
-
-def check_version(what: str, state: Mapping[str, Any], version: int) -> None:
-    found = state.get("version") if isinstance(state, Mapping) else None
-    if found not in range(1, version + 1):
-        raise InputError(
-            f"The saved {what} has format {found}, and this vfl reads up to format {version}. "
-            "Use the vfl that trained the model, or train again."
-        )
-
-
-def _listed(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()}
-
-
-def _tupled(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items() if key != "step"}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 RARE = 0.005  # a row among fewer than this share stands out in its batch
-MUCH = 0.1  # of a column's rows: pooling more throws its signal away
+MAX_POOLED = 0.1  # of a column's rows: pooling more throws its signal away
 MAX_LEVELS = 2_000  # of one column, with a feature each
 MAX_CODED_LEVELS = 10_000
 CODE_SIZES = range(8, 65)
@@ -35,8 +35,8 @@ class Rarity:
         coded: let a column's many values share a few features, each value by its own pattern of signs. A
             network learns from those far better than from a feature for each, and no row stands out.
         bounded: keep fewer values in a very long table, so that its features fit in memory.
-        rows_per_feature: if set, a column that `share` would ruin keeps rarer values too, as long as a batch
-            has this many rows for each feature of the table.
+        rows_per_feature: if set, a column that `share` would pool too much of keeps rarer values too, as long
+            as a batch has this many rows for each feature of the table.
         batch_size: for that; by default the batches grow with the features, up to all rows.
     """
 
@@ -59,10 +59,10 @@ class Rarity:
         by_share = 2 <= self.share * rows <= self.enough
         return f"under {f'{100 * self.share:g}%' if by_share else math.ceil(self.fewest(rows))} {TOO_RARE}"
 
-    def ruins(self, counts: Counts) -> bool:
+    def pools_too_much(self, counts: Counts) -> bool:
         """Whether a column needs rarer values than `share` keeps, and may have them."""
         rows = int(counts.sum())
-        return bool(self.rows_per_feature and counts[counts < self.fewest(rows)].sum() > MUCH * rows)
+        return bool(self.rows_per_feature and counts[counts < self.fewest(rows)].sum() > MAX_POOLED * rows)
 
     def room(self, rows: int, features: int) -> int:
         """How many features the table may gain beyond those that `share` gives it."""
@@ -71,7 +71,7 @@ class Rarity:
     def choose(self, counts: Counts, room: int = 0) -> tuple[Counts, Counts, int]:
         """The values with a feature each, those that share a code, and its size.
 
-        `counts` ends with the missing values, which are never coded. `room` is for a column that is ruined.
+        `counts` ends with the missing values, which are never coded. `room` is given if `pools_too_much`.
         """
         rows, order = int(counts.sum()), np.argsort(-counts, kind="stable")
         common = order[counts[order] >= self.fewest(rows)]

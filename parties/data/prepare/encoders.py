@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parties.data.columns import Column, category_key
 from parties.data.names import quoted
-from parties.data.rarity import TOO_MANY, Counts, Rarity
+from parties.data.parse.columns import Column, category_key
+from parties.data.prepare.rarity import TOO_MANY, Counts, Rarity
 from parties.data.vectors import Floats, Rows
 
 BOUND = 8.0  # no feature is larger in size
@@ -24,7 +24,7 @@ _PIECE = 16_000
 class Number:
     """(t - mean) / scale, where t is (x - centre) / spread, or its asinh if `compress`.
 
-    A gap counts as `centre`, and an infinity as `low` or `high`.
+    A missing value counts as `centre`, and an infinity as `low` or `high`.
     """
 
     name: str
@@ -36,7 +36,7 @@ class Number:
     scale: float = 1.0
     low: float = -_LARGEST
     high: float = _LARGEST
-    flag_missing: bool = False  # adds a feature that is 1 in the gaps
+    flag_missing: bool = False  # adds a feature that is 1 where it is missing
 
     @property
     def feature_names(self) -> list[str]:
@@ -46,10 +46,8 @@ class Number:
     def treatment(self) -> str:
         ends = [_day(end) if self.kind == "date" else f"{end:,.10g}" for end in (self.low, self.high)]
         steps = [] if self.kind == "boolean" else [" to ".join(ends)]
-        steps += (
-            ["tails compressed"] * self.compress + ["standardised"] + ["gaps flagged"] * self.flag_missing
-        )
-        return ", ".join(steps)
+        steps += ["tails compressed"] * self.compress + ["standardised"]
+        return ", ".join(steps + ["missing values flagged"] * self.flag_missing)
 
     def raw(self, column: Column, rows: Rows) -> Floats:
         values: Floats = column.values[rows]
@@ -58,7 +56,7 @@ class Number:
         return values
 
     def surprise(self, column: Column, rows: Rows) -> float:
-        """The share of rows with a value, or a gap, that training did not prepare for."""
+        """The share of rows with a value, or none, that training did not prepare for."""
         values = column.values[rows]
         reach = self.high - self.low
         wild = (values < self.low - reach) | (values > self.high + reach)
@@ -80,7 +78,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Category:
-    """One feature for each level; a gap is the level None. Two levels need one feature.
+    """One feature for each level; a missing value is the level None. Two levels need one feature.
 
     The last `coded` levels share `code_size` features instead, each by signs that its name fixes.
     Other values go to a last level if `pooled`. If not, they are encoded as the average row, `shares`:
@@ -228,7 +226,7 @@ def fit_category(column: Column, counts: Counts, rarity: Rarity, room: int = 0) 
 
 @dataclass(frozen=True)
 class Block:
-    """Features that keep their shape, such as images: x / scale, with 0 in the gaps."""
+    """Features that keep their shape, such as images: x / scale, with 0 where missing."""
 
     shape: tuple[int, ...]
     scale: float = 1.0

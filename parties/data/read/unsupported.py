@@ -28,7 +28,7 @@ def _is_libsvm(line: str) -> bool:
     return len(pairs) >= len(words) - 3 and not all(map(_TIME.fullmatch, pairs))
 
 
-def foreign_format(source: str, head: bytes, lines: Sequence[str] = ()) -> InputError | None:
+def unsupported_format(source: str, head: bytes, lines: Sequence[str] = ()) -> InputError | None:
     """The refusal for a file that could not be read, if its first bytes or its first lines tell why."""
     lines = [line for line in lines if line.strip() and not line.startswith("#")]
     if sum(map(_is_libsvm, lines)) > len(lines) / 2:

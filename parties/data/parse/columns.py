@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from parties.data.cells import Cells, Gaps
-from parties.data.dates import EXCEL_EPOCH, compact_dates, read_dates
 from parties.data.names import counted, fold, quoted
-from parties.data.numbers import read_booleans, read_numbers
-from parties.data.readings import Readings
-from parties.data.source import Source
-from parties.data.styles import Styles
+from parties.data.parse.candidates import CandidateParses
+from parties.data.parse.cells import Cells, MissingValues
+from parties.data.parse.dates import EXCEL_EPOCH, compact_dates, read_dates
+from parties.data.parse.numbers import read_booleans, read_numbers
+from parties.data.parse.styles import Styles
+from parties.data.read.source import Source
 from parties.data.vectors import Floats, to_numpy
 
 FEW = 20  # distinct values: no more than this can be categories or classes, whatever they look like
@@ -47,7 +47,7 @@ _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 @dataclass(frozen=True)
 class Column:
-    """A column as read: floats with NaN in the gaps, or for a category, positions in `levels` with -1."""
+    """A column as read: floats with NaN where missing, or for a category, positions in `levels` with -1."""
 
     name: str
     kind: str  # number | boolean | date | category, or with a reason: text | id | empty | dropped
@@ -69,30 +69,30 @@ def category_key(cell: str) -> str:
     return key.replace(",", ".") if _DECIMAL_COMMA.fullmatch(key) else key
 
 
-class Draft:
+class PendingColumn:
     """A column whose kind is decided, and whose values wait for the evidence of the other columns."""
 
     def __init__(
-        self, name: str, raw: Floats | Cells, kind: str | None, gaps: Gaps, order: str | None
+        self, name: str, raw: Floats | Cells, kind: str | None, missing: MissingValues, order: str | None
     ) -> None:
         self.name, self.kind, self.forced = name, kind, kind is not None
         self.raw = raw
-        self.readings: Readings | None = None
-        self._gaps = gaps
+        self.parses: CandidateParses | None = None
+        self._missing = missing
         if not isinstance(raw, Cells):
             return
         if kind != "category":
-            self.raw = raw.without(gaps.among_numbers)
-            self.kind, self.readings = _read(self.raw, kind, order)
-        if self.readings is None:
-            self.raw = raw.without(gaps.anywhere)
+            self.raw = raw.without(missing.among_numbers)
+            self.kind, self.parses = _read(self.raw, kind, order)
+        if self.parses is None:
+            self.raw = raw.without(missing.anywhere)
 
     def finish(self, source: Source, styles: Styles) -> Column:
         if not isinstance(self.raw, Cells):
             return self._numeric(self.raw, self.kind == "date")
-        if self.readings is None:
+        if self.parses is None:
             return self._category(self.raw, source)
-        values = styles.settle(self.name, self.raw, self.readings)
+        values = styles.resolve(self.name, self.raw, self.parses)
         if (strays := np.isnan(values)).any():
             source.notes.append(
                 f"{source.name}: {styles.where(self.name, self.raw, strays)} is not a {self.kind}. "
@@ -104,8 +104,8 @@ class Draft:
         return self._numeric(self.raw.spread(values), False)
 
     def _numeric(self, values: Floats, dated: bool) -> Column:
-        if self._gaps.numbers:
-            values = np.where(np.isin(values, self._gaps.numbers), np.nan, values)
+        if self._missing.numbers:
+            values = np.where(np.isin(values, self._missing.numbers), np.nan, values)
         if dated:
             return Column(self.name, "date", _numbers_as_dates(values), forced=True)
         if self.forced:
@@ -147,7 +147,7 @@ class Draft:
         return Column(self.name, "category", codes, tuple(levels.values()), forced=self.forced)
 
 
-def rescue(columns: list[Column], source: Source) -> list[Column]:
+def keep_sole_feature(columns: list[Column], source: Source) -> list[Column]:
     """Keeps numbers that look like row numbers if there is no other feature, since they must be meant."""
     if any(column.reason is None for column in columns):
         return columns
@@ -162,7 +162,7 @@ def rescue(columns: list[Column], source: Source) -> list[Column]:
     return kept
 
 
-def _read(cells: Cells, kind: str | None, order: str | None) -> tuple[str, Readings | None]:
+def _read(cells: Cells, kind: str | None, order: str | None) -> tuple[str, CandidateParses | None]:
     """The kind of a column of text and, unless that is a category, its cells as numbers."""
     if kind != "date":
         numbers, truths = read_numbers(cells.distinct), read_booleans(cells.distinct)
@@ -170,16 +170,16 @@ def _read(cells: Cells, kind: str | None, order: str | None) -> tuple[str, Readi
             return "number", numbers
         both = {mark: np.where(np.isnan(truths), values, truths) for mark, values in numbers.styles.items()}
         if kind is not None or _is_boolean(cells, both["."]):
-            return kind or "boolean", Readings(numbers.key, both)
+            return kind or "boolean", CandidateParses(numbers.key, both)
     dates = read_dates(cells.distinct, order)
     if kind == "date" or _mostly(dates, cells, least=3):
         return "date", dates
     return "category", None
 
 
-def _mostly(readings: Readings, cells: Cells, least: int = FEW) -> bool:
-    """Whether the cells that cannot be read are slips or a few words for a gap, and not categories."""
-    strays = ~readings.readable
+def _mostly(parses: CandidateParses, cells: Cells, least: int = FEW) -> bool:
+    """Whether the cells that cannot be read are slips or a few words for no value, and not categories."""
+    strays = ~parses.readable
     slips, filled = cells.counts[strays].sum(), cells.counts.sum()
     if slips <= max(0.01 * filled, filled >= 10):
         return True
@@ -206,7 +206,7 @@ def _called_id(name: str) -> bool:
 
 
 def _numbers_rows(name: str, values: Floats, span: float) -> bool:
-    """Whether these are distinct whole numbers that are called an ID, or run on with no gaps."""
+    """Whether these are distinct whole numbers that are called an ID, or are consecutive."""
     called_id = _called_id(name)
     if len(values) <= FEW or not (called_id or span == len(values) - 1):
         return False

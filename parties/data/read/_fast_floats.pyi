@@ -1,6 +1,6 @@
 from typing import Any
 
-def lift(block: bytes, separator: bytes, modes: bytes, rows: int, numbers: Any, rest: Any, /) -> int:
+def read(block: bytes, separator: bytes, modes: bytes, rows: int, numbers: Any, rest: Any, /) -> int:
     """Fills `numbers` (float64, a run of `rows` for each plain column) and `rest` (the other cells, as CSV).
 
     A column's mode is "t" for text, "w" for whole numbers, or its decimal mark. Gives the bytes in `rest`;

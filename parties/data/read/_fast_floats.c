@@ -1,4 +1,4 @@
-/* Lifts the plain numbers out of a block of CSV lines in one pass, and leaves the other cells as CSV.
+/* Reads the plain numbers of a block of CSV lines in one pass, and leaves the other cells as CSV.
  * It takes only what is beyond doubt; for anything else the caller parses the whole block as text. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -83,7 +83,7 @@ static inline const char *skip_text(const char *p, char separator) {
 }
 
 /* Gives the size of the text left in `rest`, IRREGULAR, or IRREGULAR - 1 - the column that is not plain. */
-static Py_ssize_t lift_rows(const char *p, const char *end, char separator, const char *modes, Py_ssize_t columns,
+static Py_ssize_t read_rows(const char *p, const char *end, char separator, const char *modes, Py_ssize_t columns,
                             double *numbers, Py_ssize_t rows, char *rest) {
     char *out = rest;
     for (Py_ssize_t row = 0; row < rows; row++) {
@@ -112,7 +112,7 @@ static Py_ssize_t lift_rows(const char *p, const char *end, char separator, cons
     return p == end ? out - rest : IRREGULAR;
 }
 
-static PyObject *lift(PyObject *self, PyObject *arguments) {
+static PyObject *read_block(PyObject *self, PyObject *arguments) {
     Py_buffer block, modes, numbers, rest;
     char separator;
     Py_ssize_t rows, plain = 0, size = 0;
@@ -124,7 +124,7 @@ static PyObject *lift(PyObject *self, PyObject *arguments) {
                rows <= numbers.len / (Py_ssize_t)sizeof(double) / plain && !memchr(modes.buf, '\n', modes.len);
     if (fits) {
         Py_BEGIN_ALLOW_THREADS
-        size = lift_rows(text, text + block.len, separator, modes.buf, modes.len, numbers.buf, rows, rest.buf);
+        size = read_rows(text, text + block.len, separator, modes.buf, modes.len, numbers.buf, rows, rest.buf);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&block);
@@ -135,12 +135,12 @@ static PyObject *lift(PyObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef METHODS[] = {
-    {"lift", lift, METH_VARARGS, "Lifts plain numbers out of CSV lines."},
+    {"read", read_block, METH_VARARGS, "Reads the plain numbers of CSV lines."},
     {NULL, NULL, 0, NULL},
 };
-static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_cells", NULL, -1, METHODS};
+static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_fast_floats", NULL, -1, METHODS};
 
-PyMODINIT_FUNC PyInit__cells(void) {
+PyMODINIT_FUNC PyInit__fast_floats(void) {
     fives[0] = 1;
     for (int i = 1; i <= MAX_FIVES; i++) fives[i] = 5 * fives[i - 1];
     return PyModule_Create(&MODULE);

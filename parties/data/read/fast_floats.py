@@ -7,27 +7,27 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from parties.data.decoding import count_lines
+from parties.data.read.decoding import count_lines
 
 try:
-    from parties.crypto.native import _cells
+    from parties.data.read import _fast_floats
 except ImportError:
-    _cells = None  # type: ignore[assignment]
+    _fast_floats = None  # type: ignore[assignment]
 
 _IRREGULAR = -1
 
 
-class Lifter:
-    """`plain` maps a column to its decimal mark, or to None while it has had only whole numbers."""
+class FloatReader:
+    """The kernel, for one file. `plain` gives each column's decimal mark, or None while it has shown none."""
 
     def __init__(self, separator: str, width: int, plain: Mapping[int, str | None]) -> None:
         self._separator, self._width, self._plain = separator, width, plain
         self._declined: set[int] = set()
 
-    def lift(self, block: bytes) -> tuple[dict[int, pa.Array], bytes] | None:
-        """Some columns as floats, with NaN in the gaps, and the others as a narrower block of CSV."""
+    def read(self, block: bytes) -> tuple[dict[int, pa.Array], bytes] | None:
+        """Some columns as floats, with NaN where missing, and the others as a narrower block of CSV."""
         plain = sorted(dict(self._plain).items())  # another thread may be adding to it
-        if _cells is None or not plain or self._separator not in ",;\t|" or not block.endswith(b"\n"):
+        if _fast_floats is None or not plain or self._separator not in ",;\t|" or not block.endswith(b"\n"):
             return None
         rows = count_lines(block)
         if rows * self._width > len(block):  # too few separators
@@ -35,7 +35,7 @@ class Lifter:
         numbers, rest = pa.allocate_buffer(8 * rows * len(plain)), pa.allocate_buffer(len(block))
         while marks := {p: mark or "w" for p, mark in plain if p not in self._declined}:
             modes = "".join(marks.get(position, "t") for position in range(self._width))
-            size = _cells.lift(block, self._separator.encode(), modes.encode(), rows, numbers, rest)
+            size = _fast_floats.read(block, self._separator.encode(), modes.encode(), rows, numbers, rest)
             if size >= 0:
                 values = pa.Array.from_buffers(pa.float64(), rows * len(marks), [None, numbers])
                 return {p: values.slice(i * rows, rows) for i, p in enumerate(marks)}, rest[

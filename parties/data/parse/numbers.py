@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from parties.data.readings import Readings
+from parties.data.parse.candidates import CandidateParses
 from parties.data.vectors import (
     TEXT,
     Floats,
@@ -19,7 +19,7 @@ from parties.data.vectors import (
 )
 
 # Both a fraction and a whole number with a thousands separator.
-DOUBTFUL = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 _MONEY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|CNY|RMB|JPY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł|元|円)"
 _NUMBER = (
@@ -32,24 +32,24 @@ _FALSE = ("false", "no", "f", "n", "falsch", "nein", "faux", "non", "falso", "�
 BOOLEANS = {**dict.fromkeys(_TRUE, 1.0), **dict.fromkeys(_FALSE, 0.0)}
 
 
-def read_numbers(cells: pa.Array) -> Readings:
+def read_numbers(cells: pa.Array) -> CandidateParses:
     """Tidy cells, read with a decimal point and with a decimal comma."""
     styles = {mark: np.full(len(cells), np.nan) for mark in ".,"}
     data = content(cells)
     if any(digit in data for digit in b"0123456789"):
-        plain = matches(cells, r"^-?\d+(?:\.\d+)?$") & ~matches(cells, DOUBTFUL)
+        plain = matches(cells, r"^-?\d+(?:\.\d+)?$") & ~matches(cells, AMBIGUOUS)
         styles["."][plain] = to_numpy(cells.filter(to_arrow(plain)).cast(pa.float64()), np.float64)
         styles[","] = np.where(matches(cells, r"\."), np.nan, styles["."])
-        if not plain.all() and (dressed := matches(cells, _NUMBER) & ~plain).any():
-            for mark, values in _undress(cells.filter(to_arrow(dressed))).items():
-                styles[mark][dressed] = values
+        if not plain.all() and (formatted := matches(cells, _NUMBER) & ~plain).any():
+            for mark, values in _read_formatted(cells.filter(to_arrow(formatted))).items():
+                styles[mark][formatted] = values
     for pattern, value in ((r"\+?", np.inf), ("[-−]", -np.inf)):
         infinite = matches(cells, f"(?i)^{pattern}(?:inf|infinity|∞)$")
         styles["."][infinite] = styles[","][infinite] = value
-    return Readings("decimal", styles)
+    return CandidateParses("decimal", styles)
 
 
-def _undress(cells: pa.Array) -> dict[str, Floats]:
+def _read_formatted(cells: pa.Array) -> dict[str, Floats]:
     """Numbers with separators, signs and units around their digits."""
     before, digits, power, after = pc.extract_regex(cells, _NUMBER).flatten()
     opened, closed = matches(before, r"\("), matches(after, r"\)")

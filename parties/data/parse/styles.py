@@ -1,13 +1,13 @@
-"""Settling a column's decimal mark or date order: by the job, its own cells, or the rest of the file."""
+"""Deciding a column's decimal mark or date order: by the job, its own cells, or the rest of the file."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from parties.data.cells import Cells
 from parties.data.names import quoted
-from parties.data.readings import Readings
-from parties.data.source import Source
+from parties.data.parse.candidates import CandidateParses
+from parties.data.parse.cells import Cells
+from parties.data.read.source import Source
 from parties.data.spec import TableSpec
 from parties.data.vectors import Flags, Floats
 from parties.errors import InputError
@@ -29,10 +29,10 @@ class Styles:
         self._learned = learned if same else {}
         self._proved: dict[str, set[str]] = {"decimal": set(), "date_order": set()}
 
-    def witness(self, readings: Readings | None, mark: str | None = None) -> None:
-        """Takes one column's evidence: its readings, or the decimal mark of its plain numbers."""
-        if readings is not None:
-            self._proved[readings.key].update(readings.proofs)
+    def add_evidence(self, parses: CandidateParses | None, mark: str | None = None) -> None:
+        """Takes one column's evidence: its candidate parses, or the decimal mark of its plain numbers."""
+        if parses is not None:
+            self._proved[parses.key].update(parses.evidence)
         if mark is not None:
             self._proved["decimal"].add(mark)
 
@@ -48,31 +48,31 @@ class Styles:
         value = quoted(cells.distinct[cells.codes[row]].as_py())
         return f"{value} on row {self._source.row_number(row)} of column {quoted(name)}"
 
-    def settle(self, name: str, cells: Cells, readings: Readings) -> Floats:
-        """The value of each distinct cell. Call `witness` for every column first."""
-        key, proofs, doubtful = readings.key, readings.proofs, readings.doubtful
+    def resolve(self, name: str, cells: Cells, parses: CandidateParses) -> Floats:
+        """The value of each distinct cell. Call `add_evidence` for every column first."""
+        key, evidence, ambiguous = parses.key, parses.evidence, parses.ambiguous
         question, choices = _QUESTIONS[key]
         if given := self._given[key]:
-            return readings.styles[given]
-        if doubtful is None:
-            return np.asarray(np.fmax.reduce(list(readings.styles.values())))
-        if len(proofs) > 1:
-            first, second = (self.where(name, cells, cell) for cell in proofs.values())
+            return parses.styles[given]
+        if ambiguous is None:
+            return np.asarray(np.fmax.reduce(list(parses.styles.values())))
+        if len(evidence) > 1:
+            first, second = (self.where(name, cells, cell) for cell in evidence.values())
             raise InputError(
                 f"{self._source.name}: {first} and {second} are written in different styles. "
                 f"Make them alike, or set {key} = {choices} to take the others as missing."
             )
-        if style := next(iter(proofs), None) or self.known().get(key):
-            return readings.styles[style]
-        cell = cells.distinct[doubtful].as_py()
-        problem = f"{self._source.name}: {self.where(name, cells, doubtful)} {question}"
+        if style := next(iter(evidence), None) or self.known().get(key):
+            return parses.styles[style]
+        cell = cells.distinct[ambiguous].as_py()
+        problem = f"{self._source.name}: {self.where(name, cells, ambiguous)} {question}"
         style = self._conventional(key, cell) or self._learned.get(key)
-        if style not in readings.styles:
+        if style not in parses.styles:
             raise InputError(f"{problem}. Set {key} = {choices}.")
         self._source.notes.append(
             f'{problem}. It was read with {key} = "{style}"; set {key} if that is wrong.'
         )
-        return readings.styles[style]
+        return parses.styles[style]
 
     def _conventional(self, key: str, cell: str) -> str | None:
         if key == "date_order":

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from parties.data.readings import Readings
+from parties.data.parse.candidates import CandidateParses
 from parties.data.vectors import Floats, lengths, literal, matches, to_arrow, to_numpy
 
 EXCEL_EPOCH = -25_569  # a spreadsheet's day 0
@@ -34,12 +34,12 @@ _SHORT = (
 )
 
 
-def read_dates(cells: pa.Array, order: str | None = None) -> Readings:
+def read_dates(cells: pa.Array, order: str | None = None) -> CandidateParses:
     """Tidy cells, read day first and month first, or in the given order. A full year may always lead."""
     styles = {style: np.full(len(cells), np.nan) for style in ([order] if order else ["dmy", "mdy"])}
     rows = np.flatnonzero(matches(cells, _LIKELY))
     if not len(rows):
-        return Readings("date_order", styles)
+        return CandidateParses("date_order", styles)
     text = pc.utf8_lower(cells.take(to_arrow(rows)))
     for pattern, spelled_out in _SHORT:
         text = pc.replace_substring_regex(text, pattern, spelled_out)
@@ -58,7 +58,7 @@ def read_dates(cells: pa.Array, order: str | None = None) -> Readings:
         day = np.where(year_first, c, np.where(month_first, b, a))
         usable = (year_size % 2 == 0) & (year_first | named_a | named_b | (style != "ymd"))
         values[rows] = np.where(usable, _days(year, month, day) + time, np.nan)
-    return Readings("date_order", styles)
+    return CandidateParses("date_order", styles)
 
 
 def compact_dates(values: Floats) -> Floats:

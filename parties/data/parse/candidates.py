@@ -9,7 +9,7 @@ from parties.data.vectors import Flags, Floats
 
 
 @dataclass(frozen=True)
-class Readings:
+class CandidateParses:
     """A column's distinct cells as numbers, in each style. NaN where a style cannot read a cell."""
 
     key: str  # the job key that names the style
@@ -24,13 +24,13 @@ class Readings:
         return self._count > 0
 
     @cached_property
-    def proofs(self) -> dict[str, int]:
+    def evidence(self) -> dict[str, int]:
         """For each style that alone can read some cell, such a cell."""
         alone = {style: ~np.isnan(values) & (self._count == 1) for style, values in self.styles.items()}
         return {style: int(cells.argmax()) for style, cells in alone.items() if cells.any()}
 
     @property
-    def doubtful(self) -> int | None:
+    def ambiguous(self) -> int | None:
         """A cell whose value depends on the style."""
         first, *others = self.styles.values()
         differs = np.any([values != first for values in others], axis=0) & (self._count > 1)

@@ -3,19 +3,19 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from parties.data.columns import FEW
-from parties.data.labels import Label, Labels
 from parties.data.limits import MAX_CLASSES
 from parties.data.names import counted, fold, quoted
-from parties.data.numbers import BOOLEANS
-from parties.data.preprocessor import check_version
-from parties.data.table import Table, as_rows
+from parties.data.parse.columns import FEW
+from parties.data.parse.labels import Label, Labels
+from parties.data.parse.numbers import BOOLEANS
+from parties.data.parse.table import Table, as_rows
+from parties.data.schema import check_version
 from parties.data.vectors import Flags, Floats, Rows
 from parties.errors import InputError, suggest
 
@@ -29,9 +29,19 @@ _DOTTED = re.compile(r"\d+[.,]\d+")
 _LARGEST = 1e150  # so that squares stay finite
 
 
+class StoredTarget(TypedDict):
+    version: int
+    task: str
+    reason: str
+    classes: list[Label]
+    mean: float
+    scale: float
+    keys: list[str]
+
+
 @dataclass(frozen=True)
 class Target:
-    """The active party's secret: it goes into no message above P0."""
+    """The label's task, and its classes or scale. Above P0 it goes into no message."""
 
     task: str  # binary | multiclass | regression
     reason: str = ""  # the rule that decided the task
@@ -206,11 +216,21 @@ class Target:
     def _indices(self) -> dict[str, int]:
         return {key: i for i, key in enumerate(self.keys or [_word_key(str(name)) for name in self.classes])}
 
-    def to_json(self) -> dict[str, Any]:
-        return {"version": VERSION, **asdict(self), "classes": list(self.classes), "keys": list(self.keys)}
+    def to_json(self) -> StoredTarget:
+        return {
+            "version": VERSION,
+            "task": self.task,
+            "reason": self.reason,
+            "classes": list(self.classes),
+            "mean": self.mean,
+            "scale": self.scale,
+            "keys": list(self.keys),
+        }
 
     @classmethod
-    def from_json(cls, state: Mapping[str, Any]) -> "Target":
+    def from_json(cls, state: StoredTarget | None) -> "Target":
+        if state is None:
+            raise InputError("This part of the model describes no labels. Use the active party's.")
         check_version("label description", state, VERSION)
         try:
             scale = float(state["mean"]), float(state["scale"])

@@ -11,9 +11,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-from parties.data.decoding import check_packing, count_lines, detect_encoding, utf8_blocks
-from parties.data.layout import SAMPLE_ROWS, find_header, names_the_ids
-from parties.data.lifting import Lifter
 from parties.data.limits import (
     MAX_COLUMNS,
     MAX_FILLED_CELLS,
@@ -23,6 +20,9 @@ from parties.data.limits import (
     long_cell,
 )
 from parties.data.names import quoted
+from parties.data.read.decoding import check_packing, count_lines, detect_encoding, utf8_blocks
+from parties.data.read.fast_floats import FloatReader
+from parties.data.read.header import SAMPLE_ROWS, find_header, names_the_ids
 from parties.data.spec import TableSpec
 from parties.data.vectors import TEXT, strings
 from parties.errors import InputError
@@ -50,7 +50,7 @@ class Delimited:
         self.top = [line[:2000] for line in lines[:20]]
         choices = spec.separator or (declared[1].decode() if declared else _SEPARATORS)
         layouts = [_Layout(lines, separator, spec, count) for separator in choices]
-        best = max(layouts, key=lambda layout: layout.merit)
+        best = max(layouts, key=lambda layout: layout.score)
         if best.position is None:
             if best.overlong:
                 raise long_cell(source, len(best.rows) + 1)
@@ -73,13 +73,13 @@ class Delimited:
 
     def batches(self, plain: Mapping[int, str | None] | None = None) -> Iterator[pa.RecordBatch]:
         """Text, except that columns in `plain`, which may change between batches, may come as floats."""
-        lifter = Lifter(self.separator, len(self.header), {} if plain is None else plain)
+        floats = FloatReader(self.separator, len(self.header), {} if plain is None else plain)
 
         def attempt(block: bytes) -> tuple[bytes, pa.RecordBatch | None]:
             # Arrow would give every cell to each of a great many empty lines.
             if count_lines(block) * max(len(self.header), 8) > 4 * len(block):
                 return block, None
-            return block, self._parse_lifted(block, lifter) or self._parse_regular(block, self._names)
+            return block, self._parse_with_kernel(block, floats) or self._parse_regular(block, self._names)
 
         blocks = self._blocks()
         given, self.blanks, self._room = 0, array("q"), MAX_FILLED_CELLS
@@ -95,10 +95,10 @@ class Delimited:
         # Ctrl-Z ends the files of some old Windows programs.
         return (block.removesuffix(b"\x1a") for block in utf8_blocks(self.path, self.source, self.encoding))
 
-    def _parse_lifted(self, block: bytes, lifter: Lifter) -> pa.RecordBatch | None:
-        if (lifted := lifter.lift(block)) is None:
+    def _parse_with_kernel(self, block: bytes, floats: FloatReader) -> pa.RecordBatch | None:
+        if (parts := floats.read(block)) is None:
             return None
-        numbers, rest = lifted
+        numbers, rest = parts
         text = self._parse_regular(rest, [name for p, name in enumerate(self._names) if p not in numbers])
         if text is None:
             return None
@@ -234,11 +234,11 @@ class _Layout:
         except csv.Error:
             self.overlong = True
         self.position = find_header(self.rows, spec)
-        self.merit = (False, False, False, 0)
+        self.score = (False, False, False, 0)
         if self.position is not None:
             header, body = self.rows[self.position], [row for row in self.rows[self.position + 1 :] if row]
             regular = sum(len(row) == len(header) for row in body) >= 0.9 * len(body)
             named = names_the_ids(header, spec)
             # Spaces are inside so many cells that they separate only where nothing else does.
             if separator != " " or (named and regular and body):
-                self.merit = (named, separator != " ", regular and len(header) > 1, len(header))
+                self.score = (named, separator != " ", regular and len(header) > 1, len(header))

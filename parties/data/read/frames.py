@@ -145,7 +145,7 @@ def to_array(data: Any, what: str) -> NDArray[Any]:
     return array
 
 
-def beside(values: Any, names: list[str], what: str) -> list[tuple[str, Any]]:
+def as_columns(values: Any, names: list[str], what: str) -> list[tuple[str, Any]]:
     """IDs or labels that were given beside the features, as columns called `names`."""
     if hasattr(values, "iloc") and values.ndim == 2:
         columns = [column for _, column in values.items()]
@@ -156,7 +156,7 @@ def beside(values: Any, names: list[str], what: str) -> list[tuple[str, Any]]:
     ):
         columns = [values]
     else:
-        # As objects, a list's long integers do not turn into floats beside a gap.
+        # As objects, a list's long integers do not turn into floats beside a None.
         listed = isinstance(values, list | tuple) or hasattr(values, "nlevels")
         array = np.array(list(values), object) if listed else to_array(values, what)
         columns = list(array.reshape(len(array), -1).T) if len(array) else [array]

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from parties.data.id_formats import SPELLED, likely_format
-from parties.data.ids import canonical_part
 from parties.data.names import quoted
+from parties.data.parse.id_formats import SPELLED, likely_format
+from parties.data.parse.ids import canonical_part
 from parties.data.spec import IdRules
 from parties.data.text import tidy
 from parties.data.vectors import Flags, among, content, lengths, matches, offsets, to_arrow

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from parties.data import workbooks
-from parties.data.layout import SAMPLE_ROWS, find_header, names_the_ids
 from parties.data.names import fold, quoted
+from parties.data.read import workbooks
+from parties.data.read.header import SAMPLE_ROWS, find_header, names_the_ids
 from parties.data.spec import TableSpec
 from parties.data.vectors import TEXT, strings, to_arrow
 from parties.errors import InputError, suggest

@@ -1,0 +1,1 @@
+"""From files, DataFrames and arrays to cells: formats, compression, encodings and the header."""
