@@ -23,8 +23,8 @@ from parties.crypto.symmetric import Blocks, hash_rows
 from parties.net import Array, Channel, Message
 from parties.workers import Workers
 from psi.buckets import Buckets
+from psi.context import EITHER, AlignContext, recv_flags, send_flags
 from psi.keys import find, flags_at, shorten, tag_bytes, widen
-from psi.session import EITHER, Session, recv_flags, send_flags
 from psi.terms import Index
 
 BLINDED = Message("blinded", EITHER, EITHER, Array(np.uint8))
@@ -34,17 +34,17 @@ TAGS = Message("tags", EITHER, EITHER, Array(np.uint8))
 CHUNK = 1024  # points in a task and in a message
 
 
-def ask(session: Session, keys: Blocks, count_only: bool) -> Index | int:
+def ask(context: AlignContext, keys: Blocks, count_only: bool) -> Index | int:
     """This party's common rows, or only their number."""
-    peer, workers = session.peers[0], session.workers
-    theirs = session.sizes[peer.peer]
+    peer, workers = context.peers[0], context.workers
+    theirs = context.sizes[peer.peer]
     size = tag_bytes(len(keys) * theirs)
     shuffle = Stream().permutation(len(keys))
     undo = _send_blinded(peer, workers, keys[shuffle])
     tags = np.concatenate(list(_receive(peer, TAGS, theirs, size)))
     found = find(widen(shorten(_unblind(peer, workers, undo, len(keys)), size)), widen(tags))
     overlap = int(np.count_nonzero(found >= 0))
-    session.announce(overlap)
+    context.announce(overlap)
     if count_only:
         return overlap
     send_flags(peer, flags_at(found[found >= 0], theirs))
@@ -52,15 +52,15 @@ def ask(session: Session, keys: Blocks, count_only: bool) -> Index | int:
     return shuffle[recv_flags(peer, len(keys), overlap)]
 
 
-def answer(session: Session, keys: Blocks, count_only: bool) -> Index | int:
-    peer, workers = session.peers[0], session.workers
-    theirs = session.sizes[peer.peer]
+def answer(context: AlignContext, keys: Blocks, count_only: bool) -> Index | int:
+    peer, workers = context.peers[0], context.workers
+    theirs = context.sizes[peer.peer]
     k, _ = curve.scalar_pair()
     shuffle, reshuffle = Stream().permutation(len(keys)), Stream().permutation(theirs)
     for values in workers.map(partial(_evaluate, k), _chunks(keys[shuffle])):
         peer.send(TAGS, shorten(values, tag_bytes(len(keys) * theirs)))
     _reblind(peer, workers, k, reshuffle)
-    overlap = session.hear()
+    overlap = context.hear()
     if count_only:
         return overlap
     common = shuffle[recv_flags(peer, len(keys), overlap)]
@@ -68,20 +68,20 @@ def answer(session: Session, keys: Blocks, count_only: bool) -> Index | int:
     return common
 
 
-def query(session: Session, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
+def query(context: AlignContext, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
     """Step 1 as an oblivious PRF, without the second shuffle: the PRF of this party's keys, by bucket."""
     shuffle = Stream().permutation(size)
-    undo = _send_blinded(peer, session.workers, np.concatenate(list(buckets))[shuffle])
-    values = _unblind(peer, session.workers, undo, size)[np.argsort(shuffle)]
+    undo = _send_blinded(peer, context.workers, np.concatenate(list(buckets))[shuffle])
+    values = _unblind(peer, context.workers, undo, size)[np.argsort(shuffle)]
     yield from np.split(values, np.cumsum([len(rows) for rows in buckets.rows])[:-1])
 
 
-def serve(session: Session, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
+def serve(context: AlignContext, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
     """The key holder's side of `query`, for a peer with `size` keys: the PRF of its own keys, by bucket."""
     k, _ = curve.scalar_pair()
-    _reblind(peer, session.workers, k, np.arange(size))
+    _reblind(peer, context.workers, k, np.arange(size))
     for keys in buckets:
-        yield np.concatenate(list(session.workers.map(partial(_evaluate, k), _chunks(keys))))
+        yield np.concatenate(list(context.workers.map(partial(_evaluate, k), _chunks(keys))))
 
 
 def _send_blinded(peer: Channel, workers: Workers, keys: Blocks) -> bytes:

@@ -1,58 +1,14 @@
-"""IDs as 128-bit keys: hashing, ordering, shortening and looking up."""
+"""IDs as 128-bit keys: ordering, shortening and looking up."""
 
 import math
-from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from parties.crypto.symmetric import Blocks, hash_slices
-from parties.data.vectors import TEXT, offsets, to_numpy
+from parties.crypto.symmetric import Blocks
 from psi.terms import Index
 
 STATISTICAL_BITS = 40
-
-
-@dataclass(frozen=True)
-class HashedIds:
-    """A column of IDs as their fixed public hashes."""
-
-    digests: Blocks  # of the usable rows only
-    usable: NDArray[np.bool_]  # for every row
-
-    @classmethod
-    def of(cls, ids: "Ids") -> "HashedIds":
-        """From strings, with null for a row that must not match."""
-        if isinstance(ids, HashedIds):
-            return ids
-        text = (ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids).cast(TEXT)
-        usable = to_numpy(text.is_valid(), np.bool_) if text.null_count else np.ones(len(text), np.bool_)
-        text = text.drop_null() if text.null_count else text
-        return cls(
-            hash_slices(b"vfl id", np.frombuffer(text.buffers()[2] or b"", np.uint8), offsets(text)), usable
-        )
-
-    def rows(self, keys: Index) -> Index:
-        """From positions among the digests to positions among all rows."""
-        return keys if len(self.digests) == len(self.usable) else np.flatnonzero(self.usable)[keys]
-
-    def suspects(self) -> Index:
-        """The digests that share a first word with another: every repeated ID, and next to nothing else."""
-        first = np.sort(self.digests[:, 0])
-        repeated = first[1:][first[1:] == first[:-1]]
-        return (
-            np.flatnonzero(np.isin(self.digests[:, 0], repeated)) if len(repeated) else np.empty(0, np.int64)
-        )
-
-    def without(self, keys: Index) -> "HashedIds":
-        usable = self.usable.copy()
-        usable[self.rows(keys)] = False
-        return HashedIds(np.delete(self.digests, keys, axis=0), usable)
-
-
-Ids: TypeAlias = pa.Array | pa.ChunkedArray | HashedIds
 
 
 def order(keys: Blocks) -> Index:

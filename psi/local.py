@@ -7,13 +7,13 @@ from typing import Any
 import pyarrow as pa
 
 from parties import data
+from parties.data.parse.hashed_ids import HashedIds
 from parties.data.read.frames import Frame
 from parties.data.vectors import concatenate
 from parties.errors import InputError
 from parties.net import Network, Roster
 from parties.runners import Runner, Threads
 from parties.workers import open_workers
-from psi.keys import HashedIds
 from psi.party import align
 from psi.terms import Index, Terms
 

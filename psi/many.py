@@ -23,22 +23,22 @@ from parties.crypto.symmetric import Blocks, encrypt
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Channel, Message
 from parties.net.pairwise import agree_seeds
 from psi.buckets import WINDOW, Buckets
+from psi.context import AlignContext
 from psi.keys import find, order
-from psi.session import Session
 from psi.terms import Index
 
 SHARES = Message("share_table", PASSIVE, ACTIVE, Array(np.uint64))
 COMMON = Message("common_keys", ACTIVE, PASSIVE, Array(np.uint64))
 
-Prf = Callable[[Session, Channel, Buckets, int], Iterator[Blocks]]
+Prf = Callable[[AlignContext, Channel, Buckets, int], Iterator[Blocks]]
 
 
-def active(session: Session, buckets: Buckets, query: Prf) -> Index:
-    peers = session.peers
-    agree_seeds(session.net)
-    answers = zip(*(_answers(session, peer, buckets, query) for peer in peers), strict=True)
-    flags = list(session.workers.map(partial(_cancel, session.seed("share slots")), answers, buckets))
-    session.announce(int(sum(map(np.count_nonzero, flags))))
+def active(context: AlignContext, buckets: Buckets, query: Prf) -> Index:
+    peers = context.peers
+    agree_seeds(context.net)
+    answers = zip(*(_answers(context, peer, buckets, query) for peer in peers), strict=True)
+    flags = list(context.workers.map(partial(_cancel, context.seed("share slots")), answers, buckets))
+    context.announce(int(sum(map(np.count_nonzero, flags))))
     for keys, common in zip(buckets, flags, strict=True):
         ranked = keys[common][order(keys[common])]  # so that the order of the file does not show
         for peer in peers:
@@ -46,15 +46,15 @@ def active(session: Session, buckets: Buckets, query: Prf) -> Index:
     return buckets.order[np.concatenate(flags)]
 
 
-def passive(session: Session, buckets: Buckets, serve: Prf) -> Index:
-    net, peer = session.net, session.net.active
-    cells = okvs.table_size(buckets.capacity(session.sizes[net.name]))
+def passive(context: AlignContext, buckets: Buckets, serve: Prf) -> Index:
+    net, peer = context.net, context.net.active
+    cells = okvs.table_size(buckets.capacity(context.sizes[net.name]))
     pair_keys = [derive("zero shares", seed) for name, seed in agree_seeds(net).items() if name != peer.peer]
-    program = partial(_program, session.seed("share slots"), pair_keys, cells)
-    values = serve(session, peer, buckets, session.sizes[peer.peer])
-    for table in session.workers.map(program, values, buckets, ahead=WINDOW // 2):
+    program = partial(_program, context.seed("share slots"), pair_keys, cells)
+    values = serve(context, peer, buckets, context.sizes[peer.peer])
+    for table in context.workers.map(program, values, buckets, ahead=WINDOW // 2):
         peer.send(SHARES, table)
-    overlap, common = session.hear(), []
+    overlap, common = context.hear(), []
     for keys, rows in zip(buckets, buckets.rows, strict=True):
         found = find(peer.recv(COMMON, AtMost(len(keys)), 2), keys)
         if np.any(found < 0) or len(np.unique(found)) < len(found):
@@ -66,10 +66,10 @@ def passive(session: Session, buckets: Buckets, serve: Prf) -> Index:
 
 
 def _answers(
-    session: Session, peer: Channel, buckets: Buckets, query: Prf
+    context: AlignContext, peer: Channel, buckets: Buckets, query: Prf
 ) -> Iterator[tuple[Blocks, Blocks]]:
-    cells = okvs.table_size(buckets.capacity(session.sizes[peer.peer]))
-    for values in query(session, peer, buckets, session.sizes[session.net.name]):
+    cells = okvs.table_size(buckets.capacity(context.sizes[peer.peer]))
+    for values in query(context, peer, buckets, context.sizes[context.net.name]):
         yield values, peer.recv(SHARES, cells, 2)
 
 

@@ -26,21 +26,21 @@ from parties.crypto.symmetric import Blocks, Words, bit_rows, hash_rows, stretch
 from parties.net import Array, Channel, Message
 from parties.ot.extension import bits_of
 from psi.buckets import WINDOW, Buckets
-from psi.session import EITHER, Session
+from psi.context import EITHER, AlignContext
 
 WORDS = 8  # of a code word
 
 TABLE = Message("oprf_table", EITHER, EITHER, Array(np.uint64))
 
 
-def query(session: Session, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
+def query(context: AlignContext, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
     """F of this party's keys, by bucket. `size` is the public bound on their number.
 
     It runs WINDOW buckets ahead of its caller, who may wait for the peer's answer to each.
     """
     receiver = _Receiver(_Code.of(buckets, size), *ot.Sender(peer).random(64 * WORDS))
     ready: deque[Blocks] = deque()
-    for table, values in session.workers.map(receiver.bucket, count(), buckets, ahead=WINDOW // 2):
+    for table, values in context.workers.map(receiver.bucket, count(), buckets, ahead=WINDOW // 2):
         peer.send(TABLE, table)
         ready.append(values)
         if len(ready) == WINDOW:
@@ -48,7 +48,7 @@ def query(session: Session, peer: Channel, buckets: Buckets, size: int) -> Itera
     yield from ready
 
 
-def serve(session: Session, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
+def serve(context: AlignContext, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
     """The other side of `query`, for a peer with `size` keys: F of this party's own keys, by bucket.
 
     It reads at most WINDOW / 2 buckets ahead of its caller, who may read as many ahead again.
@@ -56,7 +56,7 @@ def serve(session: Session, peer: Channel, buckets: Buckets, size: int) -> Itera
     code, s = _Code.of(buckets, size), Stream().words(WORDS)
     sender = _Sender(code, s, ot.Receiver(peer).random(bits_of(s)))
     tables = (peer.recv(TABLE, code.cells, WORDS) for _ in range(buckets.count))
-    yield from session.workers.map(sender.bucket, count(), buckets, tables, ahead=WINDOW // 2)
+    yield from context.workers.map(sender.bucket, count(), buckets, tables, ahead=WINDOW // 2)
 
 
 @dataclass(frozen=True)

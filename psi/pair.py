@@ -18,37 +18,37 @@ from parties.crypto.symmetric import Blocks
 from parties.net import Array, Message
 from psi import oprf
 from psi.buckets import Buckets
+from psi.context import EITHER, AlignContext, recv_flags, send_flags
 from psi.keys import find, order, shorten, tag_bytes, widen
-from psi.session import EITHER, Session, recv_flags, send_flags
 from psi.terms import Index
 
 TAGS = Message("bucket_tags", EITHER, EITHER, Array(np.uint8))
 
 
-def ask(session: Session, buckets: Buckets) -> Index:
-    peer, own = session.peers[0], session.sizes[session.net.name]
-    capacity = buckets.capacity(session.sizes[peer.peer])
+def ask(context: AlignContext, buckets: Buckets) -> Index:
+    peer, own = context.peers[0], context.sizes[context.net.name]
+    capacity = buckets.capacity(context.sizes[peer.peer])
     size = tag_bytes(own * capacity)
     flags = np.zeros((buckets.count, capacity), np.bool_)
     common = []
-    for number, values in enumerate(oprf.query(session, peer, buckets, own)):
+    for number, values in enumerate(oprf.query(context, peer, buckets, own)):
         found = find(widen(shorten(values, size)), widen(peer.recv(TAGS, capacity, size)))
         flags[number, found[found >= 0]] = True
         common.append(buckets.rows[number][found >= 0])
-    session.announce(sum(map(len, common)))
+    context.announce(sum(map(len, common)))
     send_flags(peer, flags)
     return np.concatenate(common)
 
 
-def answer(session: Session, buckets: Buckets) -> Index:
-    peer = session.peers[0]
-    theirs, capacity = session.sizes[peer.peer], buckets.capacity(session.sizes[session.net.name])
+def answer(context: AlignContext, buckets: Buckets) -> Index:
+    peer = context.peers[0]
+    theirs, capacity = context.sizes[peer.peer], buckets.capacity(context.sizes[context.net.name])
     hide = partial(_padded_tags, Stream(), capacity, tag_bytes(theirs * capacity))
     owners = np.empty((buckets.count, capacity), np.int32)  # the row behind each tag; −1 for padding
-    for number, values in enumerate(oprf.serve(session, peer, buckets, theirs)):
+    for number, values in enumerate(oprf.serve(context, peer, buckets, theirs)):
         tags, owners[number] = hide(values, buckets.rows[number])
         peer.send(TAGS, tags)
-    common = owners.reshape(-1)[recv_flags(peer, owners.size, session.hear())]
+    common = owners.reshape(-1)[recv_flags(peer, owners.size, context.hear())]
     if np.any(common < 0):
         raise peer.broke_protocol("a match is on padding")
     return common.astype(np.int64)

@@ -7,15 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from parties.crypto.symmetric import Blocks
+from parties.data.parse.hashed_ids import HashedIds, Ids
 from parties.errors import InputError
 from parties.net import Network
 from parties.workers import Workers
 from psi import ecdh, many, oprf, pair
 from psi.buckets import Buckets
+from psi.context import AlignContext, open_context
 from psi.fuzzy import link, minhash
 from psi.fuzzy.fields import ROW_WORDS, Fields
-from psi.keys import HashedIds, Ids, order
-from psi.session import Session, open_session
+from psi.keys import order
 from psi.terms import Alignment, Index, Terms
 
 
@@ -39,15 +40,15 @@ def align(
             f'Party "{net.name}" has {rows:,} IDs and {len(fields):,} rows of fields. Give one each.'
         )
     with net.phase("align"):
-        session = open_session(net, terms, workers, len(keys), count_only=False)
-        method = terms.method_for(session.sizes)
-        _check_sizes(session)
-        if not min(session.sizes.values()):
-            return _nothing(session, method)
+        context = open_context(net, terms, workers, len(keys), count_only=False)
+        method = terms.method_for(context.sizes)
+        _check_sizes(context)
+        if not min(context.sizes.values()):
+            return _nothing(context, method)
         if method == "fuzzy":
-            return _fuzzy(session, ids.rows(order(keys)), fields)
-        common = _exact(session, keys, method)
-    return Alignment(ids.rows(common[order(keys.take(common, axis=0))]), method, session.sizes)
+            return _fuzzy(context, ids.rows(order(keys)), fields)
+        common = _exact(context, keys, method)
+    return Alignment(ids.rows(common[order(keys.take(common, axis=0))]), method, context.sizes)
 
 
 def count(net: Network, ids: Ids, terms: Terms, workers: Workers) -> int:
@@ -55,35 +56,31 @@ def count(net: Network, ids: Ids, terms: Terms, workers: Workers) -> int:
     terms.check_run(len(net.roster.holders), count_only=True)
     keys = _hashed(net, ids, terms).digests
     with net.phase("align"):
-        session = open_session(net, replace(terms, min_overlap=0), workers, len(keys), count_only=True)
-        if not min(session.sizes.values()):
+        context = open_context(net, replace(terms, min_overlap=0), workers, len(keys), count_only=True)
+        if not min(context.sizes.values()):
             return 0
-        return int((ecdh.ask if session.asks else ecdh.answer)(session, keys, count_only=True))
+        return int((ecdh.ask if context.asks else ecdh.answer)(context, keys, count_only=True))
 
 
 def _hashed(net: Network, ids: Ids, terms: Terms) -> HashedIds:
     hashed = HashedIds.of(ids)
-    if len(hashed.digests) > terms.max_size:
-        raise InputError(
-            f'Party "{net.name}" has {len(hashed.digests):,} rows, and method "{terms.method}" takes '
-            f"{terms.max_size:,} at most. Split the files by something agreed, such as a region."
-        )
+    terms.check_size(net.name, len(hashed.digests))
     return hashed
 
 
-def _nothing(session: Session, method: str) -> Alignment:
-    k = session.terms.top_k
-    if method == "fuzzy" and session.net.is_active:
-        return Alignment(np.empty(0, np.int64), method, session.sizes, strengths=np.empty(0))
+def _nothing(context: AlignContext, method: str) -> Alignment:
+    k = context.terms.top_k
+    if method == "fuzzy" and context.net.is_active:
+        return Alignment(np.empty(0, np.int64), method, context.sizes, strengths=np.empty(0))
     if k == 1:
-        return Alignment(np.empty(0, np.int64), method, session.sizes)
+        return Alignment(np.empty(0, np.int64), method, context.sizes)
     return Alignment(
-        np.empty(0, np.int64), method, session.sizes, np.empty((0, k), np.int64), np.empty((0, k))
+        np.empty(0, np.int64), method, context.sizes, np.empty((0, k), np.int64), np.empty((0, k))
     )
 
 
-def _fuzzy(session: Session, rows: Index, table: pa.Table) -> Alignment:
-    terms, workers, fields = session.terms, session.workers, None
+def _fuzzy(context: AlignContext, rows: Index, table: pa.Table) -> Alignment:
+    terms, workers, fields = context.terms, context.workers, None
     bands = np.empty((terms.bands, len(rows)), np.uint64)
     if terms.compare == "rows":
         minhash.fill(bands, partial(minhash.row_texts, table, rows), terms.band_size, workers)
@@ -92,7 +89,7 @@ def _fuzzy(session: Session, rows: Index, table: pa.Table) -> Alignment:
         minhash.fill(bands[::2], fields.texts, terms.band_size, workers)
         # The other half finds people who have moved, or whose address only one party lists.
         minhash.fill(bands[1::2], partial(fields.texts, contact=False), terms.band_size, workers, "person")
-    found = (link.active if session.net.is_active else link.passive)(session, bands, fields)
+    found = (link.active if context.net.is_active else link.passive)(context, bands, fields)
     candidates = None if found.candidates is None else rows[found.candidates]
     notes = found.notes
     if fields is not None and table.num_columns > ROW_WORDS:
@@ -100,27 +97,27 @@ def _fuzzy(session: Session, rows: Index, table: pa.Table) -> Alignment:
     return replace(found, positions=rows[found.positions], candidates=candidates, notes=notes)
 
 
-def _check_sizes(session: Session) -> None:
+def _check_sizes(context: AlignContext) -> None:
     """A set that is smaller than the minimum stops the run before anything derived from an ID is sent."""
-    terms, sizes = session.terms, session.sizes
+    terms, sizes = context.terms, context.sizes
     name = (
-        session.net.roster.active
+        context.net.roster.active
         if terms.top_k > 1 and min(sizes.values())
         else min(sizes, key=sizes.__getitem__)
     )
     if sizes[name] < terms.min_overlap:
-        session.refuse(
+        context.refuse(
             f'Party "{name}" has only {sizes[name]:,} IDs, and min_overlap is {terms.min_overlap:,}. '
             "Check its file, or agree on a lower min_overlap."
         )
 
 
-def _exact(session: Session, keys: Blocks, method: str) -> Index:
-    if len(session.sizes) == 2 and method == "ecdh":
-        return np.asarray((ecdh.ask if session.asks else ecdh.answer)(session, keys, count_only=False))
-    buckets = Buckets(keys, session.seed("buckets"), max(session.sizes.values()))
-    if len(session.sizes) == 2:
-        return (pair.ask if session.asks else pair.answer)(session, buckets)
-    if session.net.is_active:
-        return many.active(session, buckets, ecdh.query if method == "ecdh" else oprf.query)
-    return many.passive(session, buckets, ecdh.serve if method == "ecdh" else oprf.serve)
+def _exact(context: AlignContext, keys: Blocks, method: str) -> Index:
+    if len(context.sizes) == 2 and method == "ecdh":
+        return np.asarray((ecdh.ask if context.asks else ecdh.answer)(context, keys, count_only=False))
+    buckets = Buckets(keys, context.seed("buckets"), max(context.sizes.values()))
+    if len(context.sizes) == 2:
+        return (pair.ask if context.asks else pair.answer)(context, buckets)
+    if context.net.is_active:
+        return many.active(context, buckets, ecdh.query if method == "ecdh" else oprf.query)
+    return many.passive(context, buckets, ecdh.serve if method == "ecdh" else oprf.serve)

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from parties.errors import InputError, suggest
+from parties.options import Refusal, check_fields
 
 METHODS = ("auto", "ecdh", "ot", "fuzzy")
 COMPARISONS = ("fields", "rows")
@@ -16,6 +18,15 @@ MAX_FUZZY_ROWS = 250_000
 ECDH_UP_TO = 400  # IDs in all; beyond this the fixed cost of oblivious transfer has paid for itself
 
 Index = NDArray[np.int64]
+
+_GIVE = "{name} is {value}. Give "
+_BANDS = _GIVE + "a whole number from 1 to {options.bands:,}."
+_Comparison = Annotated[Literal["fields", "rows"], Refusal(_GIVE + '"fields" or "rows".')]
+_Strength = Annotated[float | None, Field(ge=0, le=1), Refusal(_GIVE + "a number from 0 to 1.")]
+
+
+def _whole(least: int, most: int) -> tuple[object, Refusal]:
+    return Field(ge=least, le=most), Refusal(_GIVE + f"a whole number from {least} to {most:,}.")
 
 
 class OverlapError(InputError):
@@ -27,39 +38,28 @@ class Terms:
     """How to align. Every party must give the same terms."""
 
     method: str = "auto"
-    min_overlap: int = 1  # with fewer common rows, every party stops
-    top_k: int = 1  # fuzzy: candidates for each of the active party's rows; 1 links one to one
-    bands: int = 128  # fuzzy: MinHash bands a row
-    band_size: int = 3  # fuzzy: MinHashes a band
-    min_bands: int = 8  # fuzzy: agreeing bands that make two rows candidates
-    compare: str = "fields"  # fuzzy: or "rows", which goes by the agreeing bands alone
-    min_strength: float | None = None  # fuzzy: the least strength of a link; 0.5, or 0 for "rows"
+    min_overlap: Annotated[int, *_whole(0, MAX_IDS)] = 1  # with fewer common rows, every party stops
+    # The rest are for fuzzy matching.
+    top_k: Annotated[int, *_whole(1, 16)] = 1  # candidates for each of the active party's rows
+    bands: Annotated[int, *_whole(1, 1024)] = 128  # MinHash bands a row
+    band_size: Annotated[int, *_whole(1, 16)] = 3  # MinHashes a band
+    min_bands: Annotated[int, Field(ge=1), Refusal(_BANDS)] = 8  # agreeing ones make two rows candidates
+    compare: _Comparison = "fields"  # or "rows", which goes by the agreeing bands alone
+    min_strength: _Strength = None  # the least strength of a link; 0.5, or 0 for "rows"
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(
                 f'Unknown alignment method "{self.method}". {suggest(str(self.method), METHODS)}'
             )
-        self._check("min_overlap", 0, MAX_IDS)
-        self._check("top_k", 1, 16)
-        self._check("bands", 1, 1024)
-        self._check("band_size", 1, 16)
-        self._check("min_bands", 1, self.bands)
-        if self.compare not in COMPARISONS:
-            raise InputError(f'compare is {self.compare!r}. Give "fields" or "rows".')
-        strength = self.min_strength
-        if strength is not None and not (isinstance(strength, int | float) and 0 <= strength <= 1):
-            raise InputError(f"min_strength is {strength!r}. Give a number from 0 to 1.")
+        check_fields(self)
+        if self.min_bands > self.bands:
+            raise InputError(_BANDS.format(name="min_bands", value=self.min_bands, options=self))
         for name in ("top_k", "bands", "band_size", "min_bands", "compare", "min_strength"):
             if self.method != "fuzzy" and getattr(self, name) != getattr(Terms, name):
                 raise InputError(
                     f'{name} applies to fuzzy matching only. Remove it, or set method = "fuzzy".'
                 )
-
-    def _check(self, name: str, least: int, most: int) -> None:
-        value = getattr(self, name)
-        if type(value) is not int or not least <= value <= most:
-            raise InputError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
 
     @property
     def threshold(self) -> float:
@@ -67,7 +67,7 @@ class Terms:
             return 0.5 if self.compare == "fields" else 0.0
         return self.min_strength
 
-    def as_stored(self, stored: Mapping[str, Any]) -> "Terms":
+    def as_stored(self, stored: Mapping[str, object]) -> "Terms":
         """These terms, for going on with a stored run. One that has no `compare` compared whole rows."""
         if self.method == stored["method"] == "fuzzy" and stored.get("compare", "rows") == "rows":
             return replace(self, compare="rows")
@@ -76,6 +76,13 @@ class Terms:
     @property
     def max_size(self) -> int:
         return MAX_FUZZY_ROWS if self.method == "fuzzy" else MAX_IDS
+
+    def check_size(self, party: str, ids: int) -> None:
+        if ids > self.max_size:
+            raise InputError(
+                f'Party "{party}" has {ids:,} rows, and method "{self.method}" takes '
+                f"{self.max_size:,} at most. Split the files by something agreed, such as a region."
+            )
 
     def check_run(self, parties: int, count_only: bool = False) -> None:
         """Refuses a run that no protocol here serves."""

@@ -3,11 +3,14 @@
 import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt
 
 from parties.data.names import header_key, quoted
 from parties.data.schema import Schema
 from parties.errors import InputError, suggest
+from parties.options import Refusal, check_fields
 
 KINDS = ("number", "category", "boolean", "date")
 ID_FORMATS = ("email", "phone", "hex")
@@ -20,19 +23,28 @@ _SYNONYMS = {
 }
 
 
+def _remedy(sentence: str) -> Refusal:
+    return Refusal("{name} is {value}. " + sentence, quoted)
+
+
+_Flag = Annotated[bool, _remedy("Set it to true or false.")]
+_Mark = Annotated[Literal[".", ","] | None, _remedy('Set it to "." or ",".')]
+_Sheet = Annotated[str | PositiveInt | None, _remedy("Give a sheet's name, or its number from 1.")]
+_Row = Annotated[PositiveInt | None, _remedy("Give a row number; the first is 1.")]
+_Share = Annotated[float | None, Field(ge=0, le=0.5), _remedy("Give a share of the rows, from 0 to 0.5.")]
+
+
 @dataclass(frozen=True)
 class IdRules:
     """How IDs are compared. All parties must agree on these."""
 
-    fold_case: bool = False
-    drop_leading_zeros: bool = False
+    fold_case: _Flag = False
+    drop_leading_zeros: _Flag = False
     id_format: str | None = None  # email | phone | hex
     phone_region: str | None = None  # the country of phone numbers that have no code, such as "US"
 
     def __post_init__(self) -> None:
-        for key in ("fold_case", "drop_leading_zeros"):
-            if not isinstance(value := getattr(self, key), bool):
-                raise InputError(f"{key} is {quoted(value)}. Set it to true or false.")
+        check_fields(self, "fold_case", "drop_leading_zeros")
         if self.id_format is not None:
             object.__setattr__(self, "id_format", _choice("id_format", self.id_format, ID_FORMATS))
         if self.phone_region is not None:
@@ -62,12 +74,12 @@ class TableSpec:
     missing: list[str | int | float] = field(default_factory=list)  # more spellings of "no value"
     not_missing: list[str] = field(default_factory=list)  # usual spellings that are real values here
     separator: str | None = None
-    decimal: str | None = None
+    decimal: _Mark = None
     encoding: str | None = None
-    sheet: str | int | None = None  # a name, or a number from 1
-    header_row: int | None = None  # from 1
+    sheet: _Sheet = None  # a name, or a number from 1
+    header_row: _Row = None  # from 1
     date_order: str | None = None  # dmy | mdy | ymd
-    rare_threshold: float | None = None  # the share of the rows under which a value is rare
+    rare_threshold: _Share = None  # the share of the rows under which a value is rare
 
     def __post_init__(self) -> None:
         ids = _words("id_column", self.id_column)
@@ -83,11 +95,7 @@ class TableSpec:
             str(name): _choice(f"The type of {quoted(name)}", k, KINDS) for name, k in self.types.items()
         }
         self._set("types", kinds)
-        share = self.rare_threshold
-        if share is not None and (
-            isinstance(share, bool) or not isinstance(share, int | float) or not 0 <= share <= 0.5
-        ):
-            raise InputError(f"rare_threshold is {quoted(share)}. Give a share of the rows, from 0 to 0.5.")
+        check_fields(self, "rare_threshold", "decimal", "header_row", "sheet")
         self._check_label()
         self._check_format()
 
@@ -127,8 +135,6 @@ class TableSpec:
                     f'separator is {quoted(separator)}. Give one character, such as ";", or "tab".'
                 )
             self._set("separator", separator)
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f'decimal is {quoted(self.decimal)}. Set it to "." or ",".')
         if self.date_order is not None:
             self._set("date_order", _choice("date_order", self.date_order, ("dmy", "mdy", "ymd")))
         if self.encoding is not None:
@@ -138,10 +144,6 @@ class TableSpec:
                 raise InputError(
                     f'encoding {quoted(self.encoding)} is unknown. Use a name such as "utf-8" or "cp1252".'
                 ) from None
-        if not (self.header_row is None or _is_count(self.header_row)):
-            raise InputError(f"header_row is {quoted(self.header_row)}. Give a row number; the first is 1.")
-        if not (self.sheet is None or isinstance(self.sheet, str) or _is_count(self.sheet)):
-            raise InputError(f"sheet is {quoted(self.sheet)}. Give a sheet's name, or its number from 1.")
 
 
 _STORED = Schema(
@@ -149,10 +151,6 @@ _STORED = Schema(
     "id_column label_column duplicates drop types missing not_missing separator decimal encoding sheet "
     "header_row date_order rare_threshold",
 )
-
-
-def _is_count(value: object) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool) and value >= 1
 
 
 def _words(key: str, value: Any) -> list[str]:

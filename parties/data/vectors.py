@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 Flags: TypeAlias = NDArray[np.bool_]
 Floats: TypeAlias = NDArray[np.float64]
+Positions: TypeAlias = NDArray[np.int64]
 Rows: TypeAlias = NDArray[np.integer[Any]]
 
 TEXT = pa.large_string()

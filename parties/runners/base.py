@@ -1,15 +1,21 @@
 """What every runner offers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import Annotated, Protocol, TypeVar
 
-from parties.errors import InputError, PeerError
+from pydantic import Field
+
+from parties.errors import PeerError
 from parties.net import Network, Roster
+from parties.options import Refusal
 
 T = TypeVar("T")
 
 Program = Callable[[Network], T]  # a party: a blocking function of its own data and its channels
 Observer = Callable[[str, object], None]  # a party's name, and what it passed to `Network.notify`
+Timeout = Annotated[
+    float, Field(ge=1, le=86_400), Refusal("`{name}` is {value}. Give a number of seconds from 1 to 86400.")
+]
 
 
 class Runner(Protocol):
@@ -20,11 +26,6 @@ class Runner(Protocol):
         self, roster: Roster, programs: Mapping[str, Program[T]], observe: Observer | None = None
     ) -> dict[str, T]:
         """Runs this machine's parties to their end. The first failure stops them all, and is raised."""
-
-
-def check_timeout(seconds: float) -> None:
-    if not 1 <= seconds <= 86_400:
-        raise InputError(f"`timeout` is {seconds}. Give a number of seconds from 1 to 86400.")
 
 
 def root_cause(errors: Sequence[BaseException]) -> BaseException:

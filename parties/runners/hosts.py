@@ -8,13 +8,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
 
 from parties.errors import InputError, PeerError, VflError, blame, suggest
 from parties.net import Network, Roster
 from parties.net.stream import StreamLink
 from parties.net.transport import FLUSH_SECONDS, Dialler, Endpoint, Listener
-from parties.runners.base import Observer, Program, check_timeout
+from parties.options import Refusal, check_fields
+from parties.runners.base import Observer, Program, Timeout
 from parties.runners.sites import Routes, Site, plan_routes
 
 T = TypeVar("T")
@@ -22,6 +25,8 @@ T = TypeVar("T")
 GRACE_SECONDS = 1.0  # for a program to notice a failure; a thread cannot be killed
 LINGER_SECONDS = 5.0  # for a peer that is about to connect, so that it hears of a failure
 _TICK_SECONDS = 0.1
+
+_POSITIVE = Refusal("`{name}` is {value}. Give a positive number of seconds.")
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,8 @@ class Hosts:
     _: KW_ONLY
     active: str
     dealer: str | None = None
-    timeout: float = 60.0
-    connect_timeout: float = 300.0
+    timeout: Timeout = 60.0
+    connect_timeout: Annotated[float, Field(gt=0), _POSITIVE] = 300.0
 
     def __post_init__(self) -> None:
         for party in (self.name, self.active, self.dealer):
@@ -48,11 +53,7 @@ class Hosts:
             raise InputError(f'"{self.active}" cannot be the dealer too: a dealer holds no data.')
         if not self.everyone.passives:
             raise InputError("A run needs two or more parties with data. Add a passive party.")
-        check_timeout(self.timeout)
-        if not self.connect_timeout > 0:
-            raise InputError(
-                f"`connect_timeout` is {self.connect_timeout}. Give a positive number of seconds."
-            )
+        check_fields(self, "timeout", "connect_timeout")
 
     @property
     def everyone(self) -> Roster:

@@ -19,7 +19,8 @@ import cloudpickle
 
 from parties.errors import InputError, PeerError
 from parties.net import Roster
-from parties.runners.base import Observer, Program, check_timeout, root_cause
+from parties.options import check_fields
+from parties.runners.base import Observer, Program, Timeout, root_cause
 from parties.runners.child import Parent
 from parties.runners.local import LocalRunner
 from parties.runners.sockets import SocketLink
@@ -40,11 +41,11 @@ class Processes(LocalRunner):
     process instead, so that it can share objects with the caller.
     """
 
-    timeout: float = 60.0
+    timeout: Timeout = 60.0
     resident: str | None = None
 
     def __post_init__(self) -> None:
-        check_timeout(self.timeout)
+        check_fields(self, "timeout")
 
     def run(
         self, roster: Roster, programs: Mapping[str, Program[T]], observe: Observer | None = None

@@ -23,14 +23,15 @@ from numpy.typing import NDArray
 
 from parties.crypto.randomness import Stream
 from parties.crypto.symmetric import Blocks, Words, hash_rows
+from parties.data.parse.hashed_ids import HashedIds
 from parties.data.vectors import strings, to_numpy
 from parties.net import ACTIVE, PASSIVE, Array, Message
 from psi import oprf
 from psi.buckets import Buckets
+from psi.context import EITHER, AlignContext
 from psi.fuzzy.fields import NO_WORD, ROW_WORDS, SHORT_CELL, Fields, Kind, places
 from psi.fuzzy.scores import Pairs
-from psi.keys import HashedIds, find, order
-from psi.session import EITHER, Session
+from psi.keys import find, order
 from psi.terms import Index
 
 KINDS = Message("column_kinds", PASSIVE, ACTIVE, Array(np.int8))
@@ -60,12 +61,12 @@ class Comparison:
         return np.array([(2**size - 1) << size * at for at in range(len(self.kinds))], np.uint64)
 
 
-def ask(session: Session, fields: Fields, pairs: Pairs) -> Comparison:
-    kinds = _recv_kinds(session)
+def ask(context: AlignContext, fields: Fields, pairs: Pairs) -> Comparison:
+    kinds = _recv_kinds(context)
     cells = [column[pairs.rows] for column in fields.words]
     wholes = [column[pairs.rows, None] for column in fields.joined]
     grid = np.concatenate([*cells, *wholes, np.zeros((len(pairs.rows), 1), np.int32)], axis=1)
-    masks = _ask_grid(session, "equal", _Spellings.exact(fields), pairs.handles, grid)
+    masks = _ask_grid(context, "equal", _Spellings.exact(fields), pairs.handles, grid)
     *found, filled = np.split(masks, np.cumsum([each.shape[1] for each in cells + wholes]), axis=1)
     equal = [
         np.where((each == 0) & (cell != NO_WORD), whole, each)
@@ -74,16 +75,16 @@ def ask(session: Session, fields: Fields, pairs: Pairs) -> Comparison:
     # Only pairs that a typing error could decide are asked about again.
     hits, sizes = (sum((each > 0).sum(axis=1) for each in part) for part in (equal, cells))
     theirs, met = np.bitwise_count(filled[:, 0]), np.bitwise_or.reduce(np.hstack(equal), axis=1)
-    hopeful = (2 * hits >= np.minimum(sizes, theirs)) | (pairs.counts * 16 >= session.terms.bands)
+    hopeful = (2 * hits >= np.minimum(sizes, theirs)) | (pairs.counts * 16 >= context.terms.bands)
     hopeful &= met != filled[:, 0]
     left = np.where((np.hstack(equal) == 0) & hopeful[:, None], _short(cells), NO_WORD)
-    masks = _ask_grid(session, "near", _Spellings.near(fields, "<>"), pairs.handles, left)
+    masks = _ask_grid(context, "near", _Spellings.near(fields, "<>"), pairs.handles, left)
     near = np.split(masks & ~met[:, None], np.cumsum([cell.shape[1] for cell in cells])[:-1], axis=1)
     return Comparison(kinds, filled[:, 0], equal, near)
 
 
-def answer(session: Session, fields: Fields, handles: Index) -> None:
-    session.peers[0].send(KINDS, np.array(fields.kinds + [-1] * (ROW_WORDS - len(fields.kinds)), np.int8))
+def answer(context: AlignContext, fields: Fields, handles: Index) -> None:
+    context.peers[0].send(KINDS, np.array(fields.kinds + [-1] * (ROW_WORDS - len(fields.kinds)), np.int8))
     size = places(len(fields.kinds))
     bits = [
         (cell != NO_WORD).astype(np.uint64)
@@ -93,9 +94,9 @@ def answer(session: Session, fields: Fields, handles: Index) -> None:
     wholes = np.stack([np.bitwise_or.reduce(each, axis=1) for each in bits], axis=1)
     grid = np.column_stack([*fields.words, *fields.joined, np.zeros(len(fields), np.int32)])
     masks = np.column_stack([*bits, wholes, np.bitwise_or.reduce(wholes, axis=1)])
-    _answer_grid(session, "equal", _Spellings.exact(fields), handles, grid, masks)
+    _answer_grid(context, "equal", _Spellings.exact(fields), handles, grid, masks)
     grid = _short(fields.words)
-    _answer_grid(session, "near", _Spellings.near(fields, "><"), handles, grid, masks[:, : grid.shape[1]])
+    _answer_grid(context, "near", _Spellings.near(fields, "><"), handles, grid, masks[:, : grid.shape[1]])
 
 
 def variants(word: str, marks: str) -> list[str]:
@@ -164,22 +165,22 @@ def _short(cells: list[NDArray[np.int32]]) -> NDArray[np.int32]:
     )
 
 
-def _recv_kinds(session: Session) -> list[Kind]:
-    kinds = [kind for kind in session.peers[0].recv(KINDS, ROW_WORDS).tolist() if kind != -1]
+def _recv_kinds(context: AlignContext) -> list[Kind]:
+    kinds = [kind for kind in context.peers[0].recv(KINDS, ROW_WORDS).tolist() if kind != -1]
     if not kinds or not set(kinds) <= set(Kind):
-        raise session.peers[0].broke_protocol("a kind of column is unknown")
+        raise context.peers[0].broke_protocol("a kind of column is unknown")
     return list(map(Kind, kinds))
 
 
 def _ask_grid(
-    session: Session, name: str, spellings: _Spellings, handles: Index, grid: NDArray[np.int32]
+    context: AlignContext, name: str, spellings: _Spellings, handles: Index, grid: NDArray[np.int32]
 ) -> Words:
     """The mask of each word of `grid` in the row of its handle."""
-    peer = session.peers[0]
+    peer = context.peers[0]
     cells, numbers, keys = spellings.keys(handles, grid)
-    buckets, own, theirs = _buckets(session, name, keys)
+    buckets, own, theirs = _buckets(context, name, keys)
     opened = np.zeros(len(keys), np.uint64)
-    for rows, (tags, pads) in zip(buckets.rows, _seal(oprf.query(session, peer, buckets, own)), strict=True):
+    for rows, (tags, pads) in zip(buckets.rows, _seal(oprf.query(context, peer, buckets, own)), strict=True):
         entries = peer.recv(ENTRIES, buckets.capacity(theirs), 3)
         found = find(tags, entries[:, :2])
         opened[rows] = np.where(found >= 0, entries[found, 2] ^ pads, 0)
@@ -189,32 +190,37 @@ def _ask_grid(
 
 
 def _answer_grid(
-    session: Session, name: str, spellings: _Spellings, handles: Index, grid: NDArray[np.int32], masks: Words
+    context: AlignContext,
+    name: str,
+    spellings: _Spellings,
+    handles: Index,
+    grid: NDArray[np.int32],
+    masks: Words,
 ) -> None:
-    peer, stream = session.peers[0], Stream()
+    peer, stream = context.peers[0], Stream()
     cells, numbers, keys = spellings.keys(handles, grid)
     merged = np.zeros(len(keys), np.uint64)
     np.bitwise_or.at(merged, numbers, masks.reshape(-1)[cells])
     del cells, numbers
-    buckets, own, theirs = _buckets(session, name, keys)
+    buckets, own, theirs = _buckets(context, name, keys)
     for rows, (tags, pads) in zip(
-        buckets.rows, _seal(oprf.serve(session, peer, buckets, theirs)), strict=True
+        buckets.rows, _seal(oprf.serve(context, peer, buckets, theirs)), strict=True
     ):
         padding = stream.words((buckets.capacity(own) - len(rows), 3))
         entries = np.concatenate([np.column_stack([tags, merged[rows] ^ pads]), padding])
         peer.send(ENTRIES, entries[order(entries[:, :2])])
 
 
-def _buckets(session: Session, name: str, keys: Blocks) -> tuple[Buckets, int, int]:
+def _buckets(context: AlignContext, name: str, keys: Blocks) -> tuple[Buckets, int, int]:
     """The buckets of this party's keys, and the public bounds on its own number of keys and on its peer's."""
-    peer, rows = session.peers[0], session.sizes[session.net.name]
+    peer, rows = context.peers[0], context.sizes[context.net.name]
     own = KEYS_STEP * max(1, -(-len(keys) // (rows * KEYS_STEP)))
     peer.send(KEYS, np.array(own))
     theirs = int(peer.recv(KEYS))
     if not 0 < theirs <= _MAX_KEYS:
         raise peer.broke_protocol("a number of keys is out of range")
-    own, theirs = own * rows, theirs * session.sizes[peer.peer]
-    return Buckets(keys, session.seed(f"{name} words"), max(own, theirs)), own, theirs
+    own, theirs = own * rows, theirs * context.sizes[peer.peer]
+    return Buckets(keys, context.seed(f"{name} words"), max(own, theirs)), own, theirs
 
 
 def _seal(buckets: Iterator[Blocks]) -> Iterator[tuple[Blocks, Words]]:

@@ -26,6 +26,7 @@ from parties.data.vectors import Floats
 from parties.net import ACTIVE, PASSIVE, Array, Message
 from psi import oprf
 from psi.buckets import Buckets
+from psi.context import AlignContext
 from psi.fuzzy import compare
 from psi.fuzzy.agreement import Agreement
 from psi.fuzzy.fields import Fields
@@ -33,7 +34,6 @@ from psi.fuzzy.minhash import BLANK
 from psi.fuzzy.scores import MAX_SHARED, Pairs, agreements
 from psi.fuzzy.strength import Strengths
 from psi.keys import Lookup, order
-from psi.session import Session
 from psi.terms import Alignment, Index
 
 ENTRIES = Message("band_entries", PASSIVE, ACTIVE, Array(np.uint64))
@@ -46,63 +46,63 @@ _TAG = np.array([2**64 - 1, 2**32 - 1], np.uint64)
 _HANDLE_SHIFT = np.uint64(32)
 
 
-def active(session: Session, bands: Words, fields: Fields | None) -> Alignment:
+def active(context: AlignContext, bands: Words, fields: Fields | None) -> Alignment:
     """`bands` has shape (bands, rows). The result keeps the order of these rows."""
-    peer, terms, pairs = session.peers[0], session.terms, _candidates(session, bands)
+    peer, terms, pairs = context.peers[0], context.terms, _candidates(context, bands)
     strengths, notes = pairs.counts / terms.bands, list[str]()
     if fields is not None:
-        pairs, strengths, notes = _weigh(session, fields, pairs.shortlist(terms.top_k))
+        pairs, strengths, notes = _weigh(context, fields, pairs.shortlist(terms.top_k))
     strong = np.flatnonzero(strengths >= terms.threshold)
     pairs, strengths = pairs.take(strong), strengths[strong]
     if terms.top_k == 1:
         chosen = pairs.one_to_one()[:, None]
     else:
         chosen, real = pairs.top(terms.top_k)
-    session.announce(len(chosen))
+    context.announce(len(chosen))
     peer.send(LINKS, pairs.handles[chosen])
     if terms.top_k > 1:
         peer.send(COUNTS, pairs.counts[chosen] * real)
     best = chosen[:, 0]
-    return Alignment(pairs.rows[best], "fuzzy", session.sizes, strengths=strengths[best], notes=tuple(notes))
+    return Alignment(pairs.rows[best], "fuzzy", context.sizes, strengths=strengths[best], notes=tuple(notes))
 
 
-def _weigh(session: Session, fields: Fields, pairs: Pairs) -> tuple[Pairs, Floats, list[str]]:
+def _weigh(context: AlignContext, fields: Fields, pairs: Pairs) -> tuple[Pairs, Floats, list[str]]:
     """The pairs, the strongest first; their strengths; and any warnings."""
-    found = compare.ask(session, fields, pairs)
+    found = compare.ask(context, fields, pairs)
     if not len(pairs.rows):
         return pairs, np.empty(0), []
     best = pairs.one_to_one()
     likeliest = best[4 * pairs.counts[best] >= np.quantile(pairs.counts[best], 0.95)]
     agreement = Agreement.of(fields, pairs.rows, found, likeliest)
-    strengths = Strengths.fit(pairs, agreement, (len(fields), session.sizes[session.peers[0].peer]))
+    strengths = Strengths.fit(pairs, agreement, (len(fields), context.sizes[context.peers[0].peer]))
     ranking = strengths.ranking
     pairs = pairs.take(ranking)
-    notes = strengths.notes(ranking[pairs.one_to_one()], session.terms.threshold)
+    notes = strengths.notes(ranking[pairs.one_to_one()], context.terms.threshold)
     return pairs, strengths.values[ranking], notes
 
 
-def _candidates(session: Session, bands: Words) -> Pairs:
-    peer, size = session.peers[0], bands.shape[1]
+def _candidates(context: AlignContext, bands: Words) -> Pairs:
+    peer, size = context.peers[0], bands.shape[1]
     runs = []
-    for group in _groups(session):
+    for group in _groups(context):
         numbers, rows, keys, distinct = _entries(bands, group)
-        buckets = _buckets(session, group, distinct)
-        values = _by_key(buckets, oprf.query(session, peer, buckets, size * len(group)))[keys]
+        buckets = _buckets(context, group, distinct)
+        values = _by_key(buckets, oprf.query(context, peer, buckets, size * len(group)))[keys]
         run = [
             agreements(rows[hits], handles, numbers[hits], place)
-            for place, hits, handles in _open(session, group, values)
+            for place, hits, handles in _open(context, group, values)
         ]
         runs.append(np.sort(np.concatenate(run)))
-    return Pairs.of(runs, size, session.terms.min_bands)
+    return Pairs.of(runs, size, context.terms.min_bands)
 
 
-def passive(session: Session, bands: Words, fields: Fields | None) -> Alignment:
-    peer, stream = session.peers[0], Stream()
+def passive(context: AlignContext, bands: Words, fields: Fields | None) -> Alignment:
+    peer, stream = context.peers[0], Stream()
     handles = stream.permutation(bands.shape[1])
-    for group in _groups(session):
+    for group in _groups(context):
         _, rows, keys, distinct = _entries(bands, group)
-        buckets = _buckets(session, group, distinct)
-        values = _by_key(buckets, oprf.serve(session, peer, buckets, session.sizes[peer.peer] * len(group)))
+        buckets = _buckets(context, group, distinct)
+        values = _by_key(buckets, oprf.serve(context, peer, buckets, context.sizes[peer.peer] * len(group)))
         places = np.arange(len(keys)) - np.searchsorted(keys, keys)
         kept = np.bincount(keys)[keys] <= MAX_SHARED
         entries = _pads(values[keys[kept]], places[kept])
@@ -110,13 +110,13 @@ def passive(session: Session, bands: Words, fields: Fields | None) -> Alignment:
         entries = np.concatenate([entries, stream.words((len(handles) * len(group) - len(entries), 2))])
         peer.send(ENTRIES, entries[order(entries)])
     if fields is not None:
-        compare.answer(session, fields, handles)
-    return _links(session, np.argsort(handles))
+        compare.answer(context, fields, handles)
+    return _links(context, np.argsort(handles))
 
 
-def _groups(session: Session) -> list[range]:
-    step = max(1, GROUP_ENTRIES // max(session.sizes.values()))
-    return [range(session.terms.bands)[start : start + step] for start in range(0, session.terms.bands, step)]
+def _groups(context: AlignContext) -> list[range]:
+    step = max(1, GROUP_ENTRIES // max(context.sizes.values()))
+    return [range(context.terms.bands)[start : start + step] for start in range(0, context.terms.bands, step)]
 
 
 def _entries(bands: Words, group: range) -> tuple[Index, Index, Index, Blocks]:
@@ -132,8 +132,8 @@ def _entries(bands: Words, group: range) -> tuple[Index, Index, Index, Blocks]:
     return numbers, rows, np.cumsum(first) - 1, distinct
 
 
-def _buckets(session: Session, group: range, keys: Blocks) -> Buckets:
-    return Buckets(keys, session.seed(f"bands from {group.start}"), max(session.sizes.values()) * len(group))
+def _buckets(context: AlignContext, group: range, keys: Blocks) -> Buckets:
+    return Buckets(keys, context.seed(f"bands from {group.start}"), max(context.sizes.values()) * len(group))
 
 
 def _by_key(buckets: Buckets, by_bucket: Iterator[Blocks]) -> Blocks:
@@ -146,33 +146,33 @@ def _pads(values: Blocks, places: Index) -> Blocks:
     return hash_rows(b"entry", values, places[:, None].astype(np.uint64))
 
 
-def _open(session: Session, group: range, values: Blocks) -> Iterator[tuple[int, Index, Index]]:
+def _open(context: AlignContext, group: range, values: Blocks) -> Iterator[tuple[int, Index, Index]]:
     """For each place within a band: which of `values` have an entry there, and its handle."""
-    peer = session.peers[0]
-    entries = peer.recv(ENTRIES, session.sizes[peer.peer] * len(group), 2)
+    peer = context.peers[0]
+    entries = peer.recv(ENTRIES, context.sizes[peer.peer] * len(group), 2)
     tags, hits = Lookup(entries & _TAG), np.arange(len(values))
     for place in range(MAX_SHARED):
         pads = _pads(values[hits], np.full(len(hits), place))
         found = tags.find(pads & _TAG)
         hits, opened = hits[found >= 0], (entries[found, 1] ^ pads[:, 1])[found >= 0]
         handles = (opened >> _HANDLE_SHIFT).astype(np.int64)
-        if np.any(handles >= session.sizes[peer.peer]):
+        if np.any(handles >= context.sizes[peer.peer]):
             raise peer.broke_protocol("a handle is out of range")
         yield place, hits, handles
 
 
-def _links(session: Session, rows: Index) -> Alignment:
+def _links(context: AlignContext, rows: Index) -> Alignment:
     """`rows` gives the row of each handle."""
-    peer, k = session.peers[0], session.terms.top_k
-    handles = peer.recv(LINKS, session.hear(), k)
+    peer, k = context.peers[0], context.terms.top_k
+    handles = peer.recv(LINKS, context.hear(), k)
     if np.any(handles < 0) or np.any(handles >= len(rows)):
         raise peer.broke_protocol("a handle is out of range")
     if k == 1:
         if len(np.unique(handles)) < len(handles):
             raise peer.broke_protocol("a row is linked twice")
-        return Alignment(rows[handles[:, 0]], "fuzzy", session.sizes)
+        return Alignment(rows[handles[:, 0]], "fuzzy", context.sizes)
     counts = peer.recv(COUNTS, len(handles), k)
     if np.any(counts < 0) or not counts[:, 0].all():
         raise peer.broke_protocol("a count of agreeing bands is out of range")
     weights = counts / counts.sum(axis=1, keepdims=True)
-    return Alignment(rows[handles[:, 0]], "fuzzy", session.sizes, rows[handles], weights)
+    return Alignment(rows[handles[:, 0]], "fuzzy", context.sizes, rows[handles], weights)

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 
+from parties.data import spool
 from parties.errors import InputError
 from parties.runners import Threads
-from psi import spool
 from tests.hosts.sites import make_sites
 from vfl.bench import psi as bench
 from vfl.jobs import align

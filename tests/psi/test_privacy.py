@@ -11,8 +11,8 @@ from scipy.stats import binom
 import psi
 from parties.crypto import curve, okvs
 from parties.crypto.symmetric import encrypt, hash_rows
+from parties.data.parse.hashed_ids import HashedIds
 from psi import buckets, ecdh, many, oprf
-from psi.keys import HashedIds
 from psi.terms import MAX_IDS
 from tests.psi.running import messages, named, run
 

@@ -18,7 +18,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Find the rows that all parties share, and show nobody the others."""
-    from psi.links import LINKS
+    from parties.data.links import LINKS
     from vfl.estimators.progress import watch
     from vfl.jobs import align
     from vfl.jobs.job import read_job

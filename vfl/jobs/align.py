@@ -12,15 +12,15 @@ import pyarrow as pa
 
 import psi
 from parties import data
+from parties.data.links import LINKS, links_table, write_links
 from parties.data.parse.ids import id_terms
+from parties.data.spooled import SpooledTable, load_spooled
 from parties.errors import InputError
 from parties.files import write_atomically
 from parties.net import Network, Roster
 from parties.party import Holder
 from parties.runners import Observer
 from parties.workers import limit_threads, open_workers, peak_memory
-from psi.links import LINKS, links_table, write_links
-from psi.tables import ScannedTable, open_table
 from vfl.plan.events import Notice, Progress
 from vfl.plan.handshake import shake_hands
 from vfl.plan.options import to_json
@@ -107,15 +107,18 @@ def align_party(order: Order, net: Network) -> Outcome:
     with ExitStack() as stack:
         stack.enter_context(limit_threads(party.threads))
         net.notify(Progress("Reading"))
-        scan = data.scan(party.data, party.spec, name=party.name)
+        table = stack.enter_context(load_spooled(party.data, party.spec, order.rules, name=party.name))
+        terms.check_size(party.name, len(table.ids.digests))
         matched = party.match_columns if terms.method == "fuzzy" else ()
-        table = stack.enter_context(open_table(scan, party.spec, order.rules, matched))
+        fields = table.text(matched) if matched else None
         for note in table.notes:
             net.notify(Notice(note))
         workers = stack.enter_context(open_workers(party.threads, party.scheduler))
         stack.enter_context(keep_ledger(net, order.folder, "align"))
         agreed = {"align": to_json(terms), "ids": to_json(order.rules), "count_only": order.count_only}
-        shake_hands(net, "align", agreed | id_terms(len(table.id_columns), exact=terms.method != "fuzzy"))
+        shake_hands(
+            net, "align", agreed | id_terms(len(party.spec.id_columns), exact=terms.method != "fuzzy")
+        )
         call_dealer(net, needed=False)
         net.notify(Progress("Aligning"))
         if order.count_only:
@@ -124,9 +127,9 @@ def align_party(order: Order, net: Network) -> Outcome:
                 net.notify(Notice(note))
         else:
             try:
-                alignment = psi.align(net, table.ids, terms, workers, fields=table.fields)
+                alignment = psi.align(net, table.ids, terms, workers, fields=fields)
             except psi.OverlapError as error:
-                raise error if matched else psi.OverlapError(f"{error} {table.hint}") from None
+                raise error if matched else psi.OverlapError(f"{error} {table.id_hint()}") from None
             common, method = len(alignment.positions), alignment.method
             for note in [*alignment.notes, *(table.spelling_notes() if alignment.is_partial else ())]:
                 net.notify(Notice(note))
@@ -136,7 +139,7 @@ def align_party(order: Order, net: Network) -> Outcome:
     )
 
 
-def _write(order: Order, net: Network, table: ScannedTable, alignment: psi.Alignment) -> None:
+def _write(order: Order, net: Network, table: SpooledTable, alignment: psi.Alignment) -> None:
     def batches() -> Iterator[pa.RecordBatch]:
         yield from table.rows.take(alignment.positions)
         with net.phase("finish"):
@@ -149,11 +152,11 @@ def _write(order: Order, net: Network, table: ScannedTable, alignment: psi.Align
     write_atomically(order.folder / DISCLOSURE, "".join(f"{line}\n" for line in sentences).encode())
 
 
-def _links(table: ScannedTable, alignment: psi.Alignment) -> pa.Table | None:
+def _links(table: SpooledTable, alignment: psi.Alignment) -> pa.Table | None:
     if alignment.strengths is None:
         return None
     ids = pa.Table.from_batches(
-        batch.select(table.id_columns) for batch in table.rows.take(alignment.positions)
+        batch.select(table.origin.id_positions) for batch in table.rows.take(alignment.positions)
     )
     return links_table(ids.column_names, ids.columns, alignment.strengths)
 

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 import psi
 from parties.data import Preprocessor, Rarity, Table, Target
+from parties.data.links import links_table
 from parties.data.vectors import to_arrow
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network, Roster
 from parties.party import Holder
 from parties.workers import Workers
-from psi.links import links_table
 from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from parties.crypto.paillier import backend
 from parties.crypto.randomness import derive
 from parties.data import Table, load
+from parties.data.links import write_links
 from parties.data.parse.ids import id_terms
 from parties.errors import InputError
 from parties.files import occupy
@@ -23,7 +24,6 @@ from parties.net import Network
 from parties.net.view import View
 from parties.party import Holder
 from parties.workers import Workers, limit_threads, open_workers
-from psi.links import write_links
 from vfl.plan.events import Disclosed, Notice, Progress
 from vfl.plan.handshake import differences, flat, shake_hands
 from vfl.plan.options import to_json

@@ -89,11 +89,7 @@ class Table:
 
     def text(self, columns: Sequence[str]) -> pa.Table:
         """Any of the source's columns as tidy text, with nulls where missing. The source is read again."""
-        positions = [self.origin.header.find(name, "match_columns names") for name in columns]
-        chunks = [[tidy(as_text(batch[p])) for p in positions] for batch in self.origin.batches()]
-        missing = MissingValues(self.spec).anywhere
-        texts = [concatenate(column) for column in zip(*chunks, strict=True)]
-        return pa.table([nullify(text, among(pc.utf8_lower(text), missing)) for text in texts], list(columns))
+        return read_text(self.origin, self.spec, columns)
 
     def id_hint(self) -> str:
         """A sentence on the look of this table's IDs, for when few or none matched."""
@@ -102,6 +98,14 @@ class Table:
     def spelling_notes(self) -> list[str]:
         """Warnings of IDs that are spelled in several ways, for when some rows did not match."""
         return spelling_notes(self.source, sample_ids(self.id_text, len(self)), self.rules)
+
+
+def read_text(source: Source, spec: TableSpec, columns: Sequence[str]) -> pa.Table:
+    positions = [source.header.find(name, "match_columns names") for name in columns]
+    chunks = [[tidy(as_text(batch[p])) for p in positions] for batch in source.batches()]
+    missing = MissingValues(spec).anywhere
+    texts = [concatenate(column) for column in zip(*chunks, strict=True)]
+    return pa.table([nullify(text, among(pc.utf8_lower(text), missing)) for text in texts], list(columns))
 
 
 def as_rows(rows: Any) -> Rows:

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 import psi
 from parties.data import Preprocessor, Table, Target
+from parties.data.parse.hashed_ids import HashedIds
 from parties.data.vectors import Rows
 from parties.errors import InputError
-from psi.keys import HashedIds, order
+from psi.keys import order
 from vfl.horizontal.silos.columns import agree_columns
 from vfl.horizontal.silos.labels import agree_target
 from vfl.horizontal.silos.pool import Pool

@@ -30,8 +30,8 @@ REFUSAL = Message("refusal", EITHER, EITHER, Array(np.bool_))
 
 
 @dataclass(frozen=True)
-class Session:
-    """One party's side of one alignment."""
+class AlignContext:
+    """What one party's protocols share in one alignment: its links and workers, and what was agreed."""
 
     net: Network
     terms: Terms
@@ -95,7 +95,7 @@ class Session:
         )
 
 
-def open_session(net: Network, terms: Terms, workers: Workers, size: int, count_only: bool) -> Session:
+def open_context(net: Network, terms: Terms, workers: Workers, size: int, count_only: bool) -> AlignContext:
     numbered = {
         "method": METHODS.index(terms.method),
         "compare": COMPARISONS.index(terms.compare),
@@ -115,7 +115,7 @@ def open_session(net: Network, terms: Terms, workers: Workers, size: int, count_
         if sizes[net.roster.holders.index(net.name)] != size:
             raise net.active.broke_protocol("this party's set size came back changed")
         salt = net.active.recv(SALT, 16).tobytes()
-    return Session(net, terms, workers, dict(zip(net.roster.holders, sizes, strict=True)), salt)
+    return AlignContext(net, terms, workers, dict(zip(net.roster.holders, sizes, strict=True)), salt)
 
 
 def send_flags(peer: Channel, flags: NDArray[np.bool_]) -> None:

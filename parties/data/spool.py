@@ -7,9 +7,8 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from parties.data.vectors import Rows, to_arrow, to_numpy
+from parties.data.vectors import Positions, Rows, to_arrow, to_numpy
 from parties.errors import InputError
-from psi.terms import Index
 
 MEMORY_BYTES = 32 << 20  # of rows held, or sorted, at once
 
@@ -51,7 +50,7 @@ class Spool:
     def close(self) -> None:
         self._file.close()
 
-    def take(self, positions: Index) -> Iterator[pa.RecordBatch]:
+    def take(self, positions: Positions) -> Iterator[pa.RecordBatch]:
         """The rows at these distinct positions, in that order. With none, one empty batch comes.
 
         This is a distribution sort: rows are dealt into ranges of the output, each of which fits in memory.
@@ -102,6 +101,6 @@ def _merge(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
 
 
-def _take(batch: pa.RecordBatch, rows: Index) -> Iterator[pa.RecordBatch]:
+def _take(batch: pa.RecordBatch, rows: Positions) -> Iterator[pa.RecordBatch]:
     for start in range(0, max(len(rows), 1), _OUTPUT_ROWS):
         yield batch.take(to_arrow(rows[start : start + _OUTPUT_ROWS]))

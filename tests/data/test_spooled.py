@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parties import data
+from parties.data import spool
+from parties.data.parse.hashed_ids import HashedIds
+from parties.data.spooled import load_spooled
 from parties.errors import InputError
-from psi import spool, tables
 
 
 @settings(max_examples=40)
@@ -29,12 +31,9 @@ def test_a_spool_gives_rows_back_in_any_order(sizes, memory, draw):
     assert found == [rows[position] for position in positions]
 
 
-def opened(tmp_path, text, match_columns=(), **keys):
+def opened(tmp_path, text, **keys):
     (tmp_path / "t.csv").write_text(text)
-    spec = data.TableSpec(**keys)
-    return tables.open_table(
-        data.scan(tmp_path / "t.csv", spec, name="t"), spec, data.IdRules(), match_columns
-    )
+    return load_spooled(tmp_path / "t.csv", data.TableSpec(**keys), data.IdRules(), name="t")
 
 
 REPEATS = "id,x\n,0\n7,1\n8,2\n 7,3\n9,4\n7,5\n"
@@ -50,18 +49,25 @@ def test_repeated_ids_follow_the_policy(tmp_path, policy, rows):
 
 
 @pytest.mark.parametrize(
-    ("text", "columns", "message"),
+    ("text", "message"),
     [
-        (REPEATS, (), 'ID " 7" is on rows 3 and 5'),
-        ("id,x\n,1\n", (), "every ID is blank"),
-        ("id,name\n1,a\n", ["nmae"], 'Did you mean "name"'),
-        ("id,x\n1,a\n2,a\n3,a\n", ["x"], "over 2 rows"),
+        (REPEATS, 'ID " 7" is on rows 3 and 5'),
+        ("id,x\n,1\n", "every ID is blank"),
+        ("id,name\n1,a\n", 'Did you mean "name"'),
     ],
 )
-def test_bad_tables_are_refused(tmp_path, monkeypatch, text, columns, message):
-    monkeypatch.setattr(tables, "MAX_FUZZY_ROWS", 2)
-    with pytest.raises(InputError, match=message), opened(tmp_path, text, columns):
-        pass
+def test_bad_tables_are_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message), opened(tmp_path, text) as table:
+        table.text(["nmae"])
+
+
+def test_a_spooled_table_agrees_with_a_loaded_one(tmp_path):
+    with opened(tmp_path, "id,name\nab1, Ann \n,Bo\n\nAB2,n/a\nab1,Cy\n", duplicates="last") as table:
+        loaded = data.load(tmp_path / "t.csv", table.spec, table.rules, name="t")
+        np.testing.assert_array_equal(table.ids.digests, HashedIds.of(loaded.ids).digests)
+        assert table.text(["name"]).to_pydict() == {"name": ["Ann", "Bo", None, "Cy"]}
+        assert (table.notes, table.id_hint()) == (loaded.notes, loaded.id_hint())
+        assert table.spelling_notes() == loaded.spelling_notes() != []
 
 
 def test_a_missing_temporary_folder_is_named(tmp_path, monkeypatch):

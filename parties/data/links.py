@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from parties import data
 from parties.data.vectors import to_arrow
+from parties.data.writing import write_csv
 
 LINKS = "links.csv"
 
@@ -22,7 +22,7 @@ def write_links(folder: Path, links: pa.Table | None) -> None:
     """Without links, removes those of an earlier run, which no longer describe the folder."""
     path = folder / LINKS
     if links is not None:
-        data.write_csv(links, path)
+        write_csv(links, path)
     elif path.is_file():
         with path.open("rb") as file:
             ours = file.readline().rstrip().endswith(b",strength")
