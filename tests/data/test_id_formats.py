@@ -17,7 +17,7 @@ from tests.data.reading import read
 from tests.tables import frames, parties_of, write_job
 from vfl.jobs import align, check
 from vfl.jobs.job import read_job
-from vfl.serving.directory import Directory
+from vfl.serving.id_index import IdIndex
 
 DIGESTS = [hashlib.md5(bytes([row])).hexdigest() for row in range(200)]
 UUIDS = [str(uuid.UUID(digest)) for digest in DIGESTS]
@@ -124,7 +124,7 @@ def test_the_warning_comes_at_any_overlap_and_the_model_keeps_the_remedy(tmp_pat
     scores = loaded.predict(tables)
     assert loaded.id_format == "email" and (scores["status"] == "ok").all()
     assert scores["id"].tolist() == tables["bank"]["id"].tolist()
-    served = Directory(loaded.requests(tables)["bank"].read())
+    served = IdIndex(loaded.requests(tables)["bank"].read())
     assert served.rows([("Mailto:User.7@example.org",), ("user7@example.org",)]) == [7, -1]
 
 

@@ -22,7 +22,7 @@ from tests.hosts.commands import Shell
 from tests.hosts.jobs import ALL_LEVELS, SMALL, JobFolder, tables
 from tests.hosts.processes import children, eventually, is_running
 from vfl.serving import protocol
-from vfl.serving.directory import Directory
+from vfl.serving.id_index import IdIndex
 from vfl.training.scoring import Scoring
 
 PAIR = ("bank", "telco")
@@ -136,11 +136,11 @@ def test_ids_are_looked_up_by_the_rules_that_aligned_them():
         {"branch": ["N", "N", "S", "S"], "number": ["007", "8", "8", "8"], "x": [1, 2, 3, 4]}
     )
     spec = TableSpec(id_column=["branch", "number"], duplicates="last")
-    directory = Directory(load(frame, spec, IdRules(fold_case=True, drop_leading_zeros=True), name="bank"))
-    keys = directory.keys([["n", 7], {"number": "8", "branch": "S"}, ["S", 7], ["", 8]])
-    assert directory.rows(keys) == [0, 3, -1, -1]
+    index = IdIndex(load(frame, spec, IdRules(fold_case=True, drop_leading_zeros=True), name="bank"))
+    keys = index.keys([["n", 7], {"number": "8", "branch": "S"}, ["S", 7], ["", 8]])
+    assert index.rows(keys) == [0, 3, -1, -1]
     with pytest.raises(InputError, match="for each of: branch, number"):
-        directory.keys(["N"])
+        index.keys(["N"])
 
 
 @pytest.mark.parametrize("places", [[], [-1], [3]])

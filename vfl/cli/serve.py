@@ -38,9 +38,11 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Stay connected, and score by ID over HTTP."""
-    from vfl.serving.door import Door
+    from vfl.serving.config import ServerConfig
     from vfl.serving.service import open_service
 
-    door = Door(listen, tls_certificate, tls_key, client_certificates, max_ids, max_requests, request_timeout)
-    open_service(folder, data or [], job_file, only, door, fallback=fallback).run(emit if as_json else None)
+    tls = tls_certificate, tls_key, client_certificates
+    config = ServerConfig(listen, *tls, max_ids, max_requests, request_timeout)
+    service = open_service(folder, data or [], job_file, only, config, fallback=fallback)
+    service.run(emit if as_json else None)
     os._exit(0)  # a party's thread may still be inside torch, which aborts an orderly exit

@@ -9,7 +9,7 @@ from parties.data import Table
 from parties.net import Network, Record
 from vfl.plan.events import Notice
 from vfl.serving import protocol
-from vfl.serving.desk import Line
+from vfl.serving.batcher import RequestBatcher
 from vfl.training.dealing import NEEDED, dealer_program
 from vfl.training.scoring import Request, common_index, open_scoring
 
@@ -23,26 +23,26 @@ class Ready:
     common_rows: int | None = None
 
 
-def active_program(request: Request, table: Table, line: Line, net: Network) -> None:
+def active_program(request: Request, table: Table, batcher: RequestBatcher, net: Network) -> None:
     with open_scoring(request, table, net, COMMAND) as scoring:
         if not len(scoring.positions):
             net.notify(Notice(f"No ID of {table.source} is common to all parties, so none will be matched."))
-        line.places = common_index(table, scoring.positions)
+        batcher.places = common_index(table, scoring.positions)
         net.notify(Ready(len(scoring.positions)))
-        line.work(partial(protocol.active, net, scoring))
+        batcher.run(partial(protocol.active, net, scoring))
 
 
-def lone_program(request: Request, table: Table, line: Line, net: Network) -> None:
-    """For a party that holds the whole model, as after FedAvg, and so needs no partner."""
+def standalone_program(request: Request, table: Table, batcher: RequestBatcher, net: Network) -> None:
+    """The program of a party that holds the whole model, as after FedAvg, and so needs no partner."""
     model = replace(request, fallback=True).own_model()
     assert model is not None
-    line.places = np.arange(len(table))
+    batcher.places = np.arange(len(table))
     net.notify(Ready(len(table)))
-    line.work(partial(model, table))
+    batcher.run(partial(model, table))
 
 
 def passive_program(request: Request, table: Table | None, net: Network) -> None:
-    """Without `table`, the party reads its own, as it must in a process of its own."""
+    """A passive party's program. Without `table` it reads its own, as it must in a process of its own."""
     with open_scoring(request, table, net, COMMAND) as scoring:
         net.notify(Ready(len(scoring.positions)))
         protocol.passive(net, scoring)

@@ -28,7 +28,7 @@ def active(net: Network, scoring: Scoring, places: Indices) -> Scores:
 
 
 def passive(net: Network, scoring: Scoring) -> NoReturn:
-    """Answers until the link ends."""
+    """Scores the rows that are asked for, until the link ends."""
     while True:
         places = net.active.recv(PLACES, AtMost(MAX_PLACES))
         if not len(places) or places.min() < 0 or places.max() >= len(scoring.positions):

@@ -1,4 +1,4 @@
-"""Keeps this host's parties connected to their partners, and the HTTP server up, until it is told to stop."""
+"""The loop of `vfl serve`, which keeps this host's parties connected and the HTTP server up."""
 
 import dataclasses
 import gc
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, TypedDict, cast
 
 from parties.data import Table, Target
 from parties.errors import KINDS, InputError, PeerError, TermsError
@@ -19,11 +19,11 @@ from parties.runners import Processes, Program, Runner
 from vfl.estimators.base import Estimator
 from vfl.jobs.scoring import deploy, read_job_for
 from vfl.plan.events import Notice
-from vfl.serving.answers import Answers
-from vfl.serving.desk import Desk
-from vfl.serving.door import Door
-from vfl.serving.programs import Ready, active_program, dealing_program, lone_program, passive_program
-from vfl.serving.web import WebServer
+from vfl.serving.config import ServerConfig
+from vfl.serving.connection import ConnectionState
+from vfl.serving.programs import Ready, active_program, dealing_program, passive_program, standalone_program
+from vfl.serving.responder import Responder
+from vfl.serving.web import ModelInfo, WebServer
 from vfl.training.scoring import Request
 
 if TYPE_CHECKING:
@@ -32,33 +32,41 @@ if TYPE_CHECKING:
 PAUSE_SECONDS = (0.25, 30.0)  # before connecting again: at first, and at most
 
 
-class Service:
-    """The parties of `requests`: all of them with `hosts=None`, else the one that `hosts` names.
+class Started(TypedDict):
+    """The object that `vfl serve --json` prints once it is ready."""
 
-    A dealer has no request.
+    party: str
+    url: str | None  # only the active party has one
+    rows: dict[str, int | None]
+
+
+class Service:
+    """A scoring service, which reconnects its parties whenever a link fails.
+
+    It runs all parties with `hosts=None`, else the one that `hosts` names. A dealer has no request.
     """
 
     def __init__(
         self,
         roster: Roster,
         requests: Mapping[str, Request],
-        door: Door,
+        config: ServerConfig,
         hosts: "Hosts | None" = None,
     ) -> None:
         self._roster = roster
         self._requests = requests
-        self._door = door
+        self._config = config
         self._hosts = hosts
-        self._on_ready: Callable[[dict[str, Any]], None] | None = None
+        self._on_ready: Callable[[Started], None] | None = None
         self._name = hosts.name if hosts else roster.active  # the party of this very process
-        self._desk = Desk()
+        self._connection = ConnectionState()
         self._table: Table | None = None
         self._server: WebServer | None = None
         self._falls_back = self._was_ready = False
         self._pause = PAUSE_SECONDS[0]
 
-    def run(self, on_ready: Callable[[dict[str, Any]], None] | None = None) -> None:
-        """Returns on SIGINT or SIGTERM, so call it from the main thread. `on_ready` is called once."""
+    def run(self, on_ready: Callable[[Started], None] | None = None) -> None:
+        """Serves until SIGINT or SIGTERM, so call it from the main thread. `on_ready` is called once."""
         self._on_ready = on_ready
         with ExitStack() as stack:
             stack.enter_context(self._stopping_on_signals())
@@ -82,18 +90,15 @@ class Service:
             self._observe(self._name, Notice(note))
         if self._name == self._roster.active:
             assert request.part.target is not None
-            answers = Answers(self._desk, self._table, Target.from_json(request.part.target), fallback)
-            about = {
-                "level": request.terms.level.name,
-                "model": request.terms.model,
-                "run_id": request.part.run_id,
-            }
-            self._server = stack.enter_context(WebServer(self._door, answers, about))
+            target = Target.from_json(request.part.target)
+            responder = Responder(self._connection, self._table, target, fallback)
+            info = ModelInfo(request.terms.level.name, request.terms.model, request.part.run_id)
+            self._server = stack.enter_context(WebServer(self._config, responder, info))
             self._falls_back = fallback is not None
             _log(f"Listening on {self._server.url}")
 
     def _connect(self, runner: Runner) -> None:
-        """One connection, to its end. A service that has never worked gives up, unless it can fall back."""
+        """Runs one connection to its end. A service that never worked gives up, unless it can fall back."""
         reason = "The server is stopping."
         try:
             runner.run(self._roster, self._programs(), self._observe)
@@ -105,19 +110,18 @@ class Service:
                 reason = f'Party "{error.party}" {KINDS[error.kind]}.'
             _log(f"{reason if isinstance(error, PeerError) and not error.detail else error} Reconnecting.")
         finally:
-            self._desk.disconnect(reason)
+            self._connection.disconnect(reason)
 
     def _programs(self) -> dict[str, Program[None]]:
         programs: dict[str, Program[None]] = dict.fromkeys(self._roster.names, dealing_program)
         for name, request in self._requests.items():
             if name == self._roster.active:
                 assert self._table is not None
-                program = active_program if self._roster.passives else lone_program
-                programs[name] = partial(program, request, self._table, self._desk.line)
+                program = active_program if self._roster.passives else standalone_program
+                programs[name] = partial(program, request, self._table, self._connection.batcher)
             else:
-                programs[name] = partial(
-                    passive_program, request, self._table if name == self._name else None
-                )
+                table = self._table if name == self._name else None
+                programs[name] = partial(passive_program, request, table)
         return programs
 
     def _observe(self, party: str, event: object) -> None:
@@ -161,7 +165,7 @@ def open_service(
     data: Sequence[str],
     job_file: Path | None,
     only: str | None,
-    door: Door,
+    config: ServerConfig,
     *,
     fallback: bool = False,
 ) -> Service:
@@ -169,7 +173,7 @@ def open_service(
     job = read_job_for(job_file, only)
     hosts = cast("Hosts", job.runner(only)) if job and only and _aligns(job.estimator()) else None
     if hosts and only == hosts.dealer:
-        return Service(hosts.everyone, {}, door, hosts)
+        return Service(hosts.everyone, {}, config, hosts)
     with hosts.preparing() if hosts else nullcontext():
         setup = deploy(folder, data, job, only)
         roster, requests = setup.model.roster_, setup.model.requests(setup.parties, fallback=fallback)
@@ -181,7 +185,7 @@ def open_service(
             setup.model.check_complete(requests)
         elif hosts.everyone != roster:
             raise InputError(f"This model was trained by {', '.join(roster.names)}. Name the same parties.")
-    return Service(roster, requests, door, hosts)
+    return Service(roster, requests, config, hosts)
 
 
 def _aligns(model: Estimator) -> bool:

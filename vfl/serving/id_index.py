@@ -1,7 +1,6 @@
-"""From the IDs of a request to rows of the active party's file. None of this reaches a peer."""
+"""The look-up from the IDs of a request to rows of the active party's file. None of this reaches a peer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from parties.data import Table
 from parties.data.parse.ids import combine
@@ -11,16 +10,18 @@ from parties.errors import InputError
 Key = tuple[str, ...]  # an ID as it was asked for: one text for each ID column
 
 
-class Directory:
+class IdIndex:
+    """An index of a table's rows by ID."""
+
     def __init__(self, table: Table) -> None:
         self.columns = [table.origin.header.names[position] for position in table.origin.id_positions]
         self._rules = table.rules
         self._rows = {key: row for row, key in enumerate(table.ids.to_pylist()) if key is not None}
 
-    def keys(self, ids: Sequence[Any]) -> list[Key]:
-        """Floats are refused, since they may have lost digits."""
-        plain = str if len(self.columns) == 1 else None
-        return [(one,) if type(one) is plain else self._key(number, one) for number, one in enumerate(ids)]
+    def keys(self, ids: Sequence[object]) -> list[Key]:
+        """The key of each ID in a request. Floats are refused, since they may have lost digits."""
+        single = len(self.columns) == 1
+        return [(one,) if single and type(one) is str else self._key(k, one) for k, one in enumerate(ids)]
 
     def rows(self, keys: Sequence[Key]) -> list[int]:
         """Each key's row, or -1. IDs are compared by the rules that aligned the files."""

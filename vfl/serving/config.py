@@ -1,4 +1,4 @@
-"""Where the HTTP server listens, whom it admits, and how much it takes."""
+"""The HTTP server's settings: its address, the clients that it admits, and its limits."""
 
 import socket
 import ssl
@@ -8,14 +8,17 @@ from pathlib import Path
 from parties.errors import InputError
 from parties.net.address import Address
 from parties.net.certificates import read_certificate, read_identity
-from vfl.serving.desk import MAX_IDS
+from vfl.serving.batcher import MAX_IDS
 
-_BYTES_AN_ID = 512
+_BYTES_PER_ID = 512
 
 
 @dataclass(frozen=True)
-class Door:
-    """Without the three TLS files, `listen` must be a loopback address. Port 0 takes any free port."""
+class ServerConfig:
+    """The options of `vfl serve` that concern HTTP.
+
+    Without the three TLS files, `listen` must be a loopback address. Port 0 takes any free port.
+    """
 
     listen: str = "127.0.0.1:8000"
     certificate: Path | None = None
@@ -47,7 +50,7 @@ class Door:
 
     @property
     def max_bytes(self) -> int:
-        return (1 << 16) + _BYTES_AN_ID * self.max_ids
+        return (1 << 16) + _BYTES_PER_ID * self.max_ids
 
     def tls(self) -> ssl.SSLContext | None:
         if not (self.certificate and self.key and self.client_certificates):
@@ -66,7 +69,7 @@ class Door:
             ) from None
         return context
 
-    def open(self) -> socket.socket:
+    def bind(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.address.host else socket.AF_INET
         try:
             return socket.create_server(self.address, family=family)
