@@ -10,8 +10,8 @@ from vfl.methods.local import fitting
 
 
 def test_the_best_setting_of_the_first_seed_runs_on_all():
-    setting, runs = tuned(lambda rate, seed: {"score": seed - abs(rate - 2)}, [1, 2, 3], 3, "score")
-    assert (setting, [run["score"] for run in runs]) == (2, [0, 1, 2])
+    setting, runs = tuned(lambda rate, seed: seed - abs(rate - 2), [1, 2, 3], 3, float)
+    assert (setting, runs) == (2, [0, 1, 2])
 
 
 def test_communication_on_bundled_data(monkeypatch):
@@ -20,7 +20,9 @@ def test_communication_on_bundled_data(monkeypatch):
     monkeypatch.setattr(communication_selection, "EPOCHS", 2)
     monkeypatch.setattr(communication, "STEP_SECONDS", 0)
     monkeypatch.setattr(fitting, "LEAST_STEPS", 20)
-    result = json.loads(json.dumps(communication.run(None, None, communication.PARTS, 1000, 1, print)))
+    result = json.loads(
+        json.dumps(communication.run(None, None, communication.PARTS, 1000, 1, print), default=vars)
+    )
     assert result["rounds"]["sequential"]["accuracy"]["mean"] > 0.85
     assert result["bytes"]["quantize, 3 bits"]["fewer_bytes"] > 7
     assert len(result["asynchronous"]["asynchronous"]["curve"]) == 5
@@ -33,7 +35,9 @@ def test_communication_on_bundled_data(monkeypatch):
 def test_effectiveness_on_bundled_data(monkeypatch):
     monkeypatch.setattr(effectiveness, "DROPOUTS", [0.1])
     monkeypatch.setattr(fitting, "LEAST_STEPS", 100)
-    result = json.loads(json.dumps(effectiveness.run(None, effectiveness.PARTS, 1000, 1, print)))
+    result = json.loads(
+        json.dumps(effectiveness.run(None, effectiveness.PARTS, 1000, 1, print), default=vars)
+    )
     arms = [arm for part in ("together", "left", "right") for arm in result[part].values()]
     assert len(arms) == 9 and all(arm["accuracy"]["mean"] > 0.6 for arm in arms)
 

@@ -31,7 +31,8 @@ def test_the_command_times_a_job_at_p2_and_says_which_peers_are_absent(tmp_path,
     assert (epoch["rows"], epoch["passive_features"], len(epoch["each_epoch"])) == (160, 3, 2)
     assert epoch["ratio"] == epoch["seconds"]["phe"] / np.mean(epoch["each_epoch"])
     assert result["primitives"]["ratios"] is None
-    assert "no-such-library is not installed" in paillier.describe(result)
+    record = paillier.Result(**result | {"epoch": paillier.Epoch(**epoch)})
+    assert "no-such-library is not installed" in paillier.describe(record)
 
 
 def test_ratios_are_to_the_faster_peer_wherever_it_lives(monkeypatch):

@@ -127,9 +127,9 @@ def test_the_audit_finds_a_rare_class_in_the_samples_of_goss():
 
 def test_the_benchmark_runs_without_its_peer():
     result = bench.run(None, 200, 100, 8, 2, [], lambda _: None)
-    assert result["vfl"]["auc"] > 0.7
-    assert result["vfl"]["bytes"] > 200 * 512  # a ciphertext for each row
-    assert result["ratio"] is None
+    assert result.vfl["auc"] > 0.7
+    assert result.vfl["bytes"] > 200 * 512  # a ciphertext for each row
+    assert result.ratio is None
     assert "pyfate is not installed" in bench.describe(result)
 
 

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,40 @@ class Task:
         return Task(self.active[:rows], self.passive[:rows], self.y[:rows])
 
 
+class Trees(TypedDict):
+    """One library's time for its first tree and for each further one, and its training AUC."""
+
+    rows: int
+    first_seconds: float
+    seconds: float
+    rows_per_second: float
+    auc: float
+    bytes: NotRequired[float]  # vfl's, for each tree
+    version: NotRequired[str]  # FATE's
+
+
+@dataclass
+class Result:
+    cores: int
+    backend: str
+    key_bits: int
+    depth: int
+    bins: int
+    columns: int
+    vfl: Trees
+    fate: Trees | None = None
+    vfl_on_peer_rows: Trees | None = None
+    ratio: float | None = None
+    ratio_on_peer_rows: float | None = None
+
+
+@dataclass(frozen=True)
+class _FateReport:
+    version: str
+    seconds: list[float]
+    auc: float
+
+
 def run(
     job: Path | None,
     rows: int,
@@ -48,65 +82,48 @@ def run(
     trees: int,
     pythons: Sequence[Path],
     say: Callable[[str], None],
-) -> dict[str, Any]:
+) -> Result:
     """FATE gets the first `peer_rows` rows, and vfl those too. Without FATE the ratios are null."""
     python, task = find_peer("fate", pythons), (_from_job(job) if job else _generate(rows)).first(rows)
     say(f"Timing vfl on {len(task.y):,} rows")
-    ours = _ours(task, bins, trees)
-    result: dict[str, Any] = {
-        "cores": cores(),
-        "backend": backend(),
-        "key_bits": KEY_BITS,
-        "depth": DEPTH,
-        "bins": bins,
-        "columns": task.active.shape[1] + task.passive.shape[1],
-        "vfl": ours,
-        **dict.fromkeys(("fate", "vfl_on_peer_rows", "ratio", "ratio_on_peer_rows")),
-    }
+    ours, columns = _ours(task, bins, trees), task.active.shape[1] + task.passive.shape[1]
+    result = Result(cores(), backend(), KEY_BITS, DEPTH, bins, columns, ours)
     if python:
         small = task.first(peer_rows)
         say(f"Timing vfl and FATE on {len(small.y):,} rows")
-        like = ours if len(small.y) == len(task.y) else _ours(small, bins, trees)
-        fate = _fate(python, small, bins, trees)
-        ratios = [side["rows_per_second"] / fate["rows_per_second"] for side in (ours, like)]
-        result |= {
-            "fate": fate,
-            "vfl_on_peer_rows": like,
-            "ratio": ratios[0],
-            "ratio_on_peer_rows": ratios[1],
-        }
+        like = result.vfl_on_peer_rows = ours if len(small.y) == len(task.y) else _ours(small, bins, trees)
+        result.fate = _fate(python, small, bins, trees)
+        result.ratio = ours["rows_per_second"] / result.fate["rows_per_second"]
+        result.ratio_on_peer_rows = like["rows_per_second"] / result.fate["rows_per_second"]
     return result
 
 
-def describe(result: dict[str, Any]) -> str:
-    def line(name: str, side: dict[str, Any]) -> str:
+def describe(result: Result) -> str:
+    def line(name: str, side: Trees) -> str:
         return (
             f"  {name}, {side['rows']:,} rows: {side['seconds']:.2f} s, {side['rows_per_second']:,.0f} rows "
             f"a second; training AUC {side['auc']:.3f}"
         )
 
     lines = [
-        f"Each further tree of depth {DEPTH} on {result['columns']} columns of {result['bins']} bins, with "
-        f"{KEY_BITS}-bit keys, on {result['backend']} and {result['cores']} cores",
-        line("vfl", result["vfl"]),
+        f"Each further tree of depth {DEPTH} on {result.columns} columns of {result.bins} bins, with "
+        f"{KEY_BITS}-bit keys, on {result.backend} and {result.cores} cores",
+        line("vfl", result.vfl),
     ]
-    if not (fate := result["fate"]):
-        return "\n".join(
-            [*lines, "  pyfate is not installed, so there is no ratio. Name it with --peer-python."]
-        )
-    verdict = f"vfl does {result['ratio']:,.0f} times FATE's rows a second"
-    if fate["rows"] != result["vfl"]["rows"]:
-        lines.append(line("vfl", result["vfl_on_peer_rows"]))
-        verdict += f", and {result['ratio_on_peer_rows']:,.0f} times on the same rows"
-    return "\n".join([*lines, line(f"FATE {fate['version']}", fate), f"{verdict}."])
+    if not (result.fate and result.vfl_on_peer_rows):
+        lines.append("  pyfate is not installed, so there is no ratio. Name it with --peer-python.")
+        return "\n".join(lines)
+    verdict = f"vfl does {result.ratio:,.0f} times FATE's rows a second"
+    if result.fate["rows"] != result.vfl["rows"]:
+        lines.append(line("vfl", result.vfl_on_peer_rows))
+        verdict += f", and {result.ratio_on_peer_rows:,.0f} times on the same rows"
+    return "\n".join([*lines, line(f"FATE {result.fate['version']}", result.fate), f"{verdict}."])
 
 
-def _ours(task: Task, bins: int, trees: int) -> dict[str, Any]:
+def _ours(task: Task, bins: int, trees: int) -> Trees:
     ids = np.arange(len(task.y))
-    parties = [
-        ActiveParty("active", task.active, ids=ids, labels=task.y),
-        PassiveParty("passive", task.passive, ids=ids),
-    ]
+    active = ActiveParty("active", task.active, ids=ids, labels=task.y)
+    parties = [active, PassiveParty("passive", task.passive, ids=ids)]
     model = SecureBoost(
         level=P2(key_bits=2048),
         epochs=trees,
@@ -121,27 +138,20 @@ def _ours(task: Task, bins: int, trees: int) -> dict[str, Any]:
     ).fit(parties, runner=Processes(), progress=False)
     scores = model.predict(parties, progress=False).iloc[:, -1].to_numpy()
     sent = sum(model.report_["bytes_sent"].values())
-    return _figures(task, list(model.history_["seconds"]), auc(task.y, scores)) | {"bytes": sent / trees}
+    return {**_timed(task, list(model.history_["seconds"]), auc(task.y, scores)), "bytes": sent / trees}
 
 
-def _fate(python: Path, task: Task, bins: int, trees: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(
-        prefix="vfl-bench-", dir=_MEMORY if _MEMORY.is_dir() else None
-    ) as folder:
+def _fate(python: Path, task: Task, bins: int, trees: int) -> Trees:
+    parent = _MEMORY if _MEMORY.is_dir() else None
+    with tempfile.TemporaryDirectory(prefix="vfl-bench-", dir=parent) as folder:
         np.savez(Path(folder, "task.npz"), guest=task.active, host=task.passive, y=task.y)
-        found = run_peer(python, "boost_fate.py", folder, trees, DEPTH, bins, KEY_BITS)
-    return _figures(task, found["seconds"], found["auc"]) | {"version": found["version"]}
+        found = run_peer(python, "boost_fate.py", _FateReport, folder, trees, DEPTH, bins, KEY_BITS)
+    return {**_timed(task, found.seconds, found.auc), "version": found.version}
 
 
-def _figures(task: Task, seconds: list[float], quality: float) -> dict[str, Any]:
+def _timed(task: Task, seconds: list[float], quality: float) -> Trees:
     rows, each = len(task.y), statistics.fmean(seconds[1:])
-    return {
-        "rows": rows,
-        "first_seconds": seconds[0],
-        "seconds": each,
-        "rows_per_second": rows / each,
-        "auc": quality,
-    }
+    return Trees(rows=rows, first_seconds=seconds[0], seconds=each, rows_per_second=rows / each, auc=quality)
 
 
 def _generate(rows: int) -> Task:
@@ -152,14 +162,11 @@ def _generate(rows: int) -> Task:
 
 
 def _from_job(path: Path) -> Task:
-    """The job's common rows, with all passive parties' columns as one party's, and zeros in the gaps."""
+    """The job's common rows, with all passive columns as one party's, and zeros for missing values."""
     job = read_job(path)
     reader = SecureBoost(level="P1", epochs=1, max_depth=1, validation_fraction=0.0, baseline=False)
-    kept = (
-        reader.set_params(align=job.estimator().get_params().get("align"))
-        .fit(job.parties(None), record=True)
-        .kept_
-    )
+    reader.set_params(align=job.estimator().get_params().get("align"))
+    kept = reader.fit(job.parties(None), record=True).kept_
     own = kept.pop(job.roster.active)
     if reader.report_["task"] != "binary" or not own["x"].shape[1]:
         raise InputError(

@@ -8,25 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 from torch import Tensor, nn
 
 from parties.party import ActiveParty, PassiveParty
 from vfl.bench import communication_selection
-from vfl.bench.trials import (
-    Figures,
-    Images,
-    Say,
-    check_parts,
-    column,
-    read_images,
-    shown,
-    spread,
-    tuned,
-    without_notices,
-)
+from vfl.bench.trials import Images, Say, Spread, check_parts, read_images, tuned, without_notices
 from vfl.compression import Quantize, TopK
 from vfl.estimators.networks import SplitVFL
 from vfl.levels import P1, Asynchronous, FedBCD
@@ -46,6 +35,37 @@ FEW_BATCHES = 12  # where rounds are dear, batches are large
 STEP_SECONDS = 0.03  # that a quick party's bottom takes for a batch, beside its real work
 SLOWER = 5
 
+Cost = Literal["rounds", "seconds"]
+
+
+class Trial(NamedTuple):
+    """One training run. The lists have an entry for each epoch, and the costs in them are running totals."""
+
+    accuracy: float
+    bytes: int
+    curve: list[float]
+    costs: dict[str, list[float]]  # rounds and seconds
+
+
+class Race(TypedDict, total=False):
+    """An arm's rounds or seconds to the baseline's accuracy. They are None if it never gets there."""
+
+    learning_rate: float
+    accuracy: Spread
+    curve: list[float]
+    rounds: Spread | None
+    seconds: Spread | None
+    ratio: float | None
+
+
+@dataclass(frozen=True)
+class Traffic:
+    learning_rate: float
+    accuracy: Spread
+    bytes: int
+    change: Spread
+    fewer_bytes: float
+
 
 @dataclass(frozen=True)
 class Arm:
@@ -56,7 +76,7 @@ class Arm:
     parties: int = 2
     held_out: float = 0.2
 
-    def train(self, images: Images, rate: float, seed: int) -> Figures:
+    def train(self, images: Images, rate: float, seed: int) -> Trial:
         (left, *others), ids = images.strips(self.parties), np.arange(len(images.y))
         parties = [
             ActiveParty(NAMES[0], left, ids=ids, labels=images.y, bottom=[128]),
@@ -77,13 +97,14 @@ class Arm:
             random_state=seed,
         )
         history = model.fit(parties, progress=False).history_
-        curves = {name: history[name].cumsum().tolist() for name in ("rounds", "seconds")}
-        final = {"accuracy": model.metrics_["accuracy"], "bytes": sum(model.kept_[NAMES[0]]["sizes"])}
-        return final | curves | {"curve": history["accuracy"].tolist()}
+        costs = {name: history[name].cumsum().tolist() for name in ("rounds", "seconds")}
+        sent = sum(model.kept_[NAMES[0]]["sizes"])
+        return Trial(model.metrics_["accuracy"], sent, history["accuracy"].tolist(), costs)
 
-    def measure(self, images: Images, seeds: int) -> tuple[Figures, list[Figures]]:
-        rate, runs = tuned(partial(self.train, images), RATES, seeds, "accuracy")
-        return {"learning_rate": rate, "accuracy": spread(column(runs, "accuracy"))}, runs
+    def measure(self, images: Images, seeds: int) -> tuple[float, Spread, list[Trial]]:
+        """The best learning rate, its accuracy, and its run on each seed."""
+        rate, runs = tuned(partial(self.train, images), RATES, seeds, lambda run: run.accuracy)
+        return rate, Spread([run.accuracy for run in runs]), runs
 
 
 def run(
@@ -91,52 +112,46 @@ def run(
 ) -> dict[str, Any]:
     check_parts(parts, PARTS)
     images, tables = read_images(data, rows), communication_selection.read_tables(job)
-    result: dict[str, Any] = {"data": images.name, "rows": len(images.y), "seeds": seeds}
     with without_notices():
-        for part, measure in (("rounds", rounds), ("bytes", traffic), ("asynchronous", asynchronous)):
-            if part in parts:
-                result[part] = measure(images, seeds, say)
+        measures = {"rounds": rounds, "bytes": traffic, "asynchronous": asynchronous}
+        found = {part: measure(images, seeds, say) for part, measure in measures.items() if part in parts}
         if "selection" in parts:
-            result["selection"] = communication_selection.run(tables, seeds, say)
-    return result
+            found["selection"] = communication_selection.run(tables, seeds, say)
+    return {"data": images.name, "rows": len(images.y), "seeds": seeds, **found}
 
 
-def rounds(images: Images, seeds: int, say: Say) -> Figures:
+def rounds(images: Images, seeds: int, say: Say) -> dict[str, Race]:
     say("FedBCD: accuracy in %, and rounds to the baseline's final accuracy, as a share of the baseline's")
-    fewer = int(0.7 * EPOCHS)
-    arms = {
-        "baseline": Arm(batches=FEW_BATCHES),
-        "parallel": Arm(P1(schedule=FedBCD(3)), epochs=fewer, batches=FEW_BATCHES),
-        "sequential": Arm(P1(schedule=FedBCD(3, "sequential")), epochs=fewer, batches=FEW_BATCHES),
-    }
-    return _race(arms, "rounds", images, seeds, say)
+    shorter = partial(Arm, epochs=int(0.7 * EPOCHS), batches=FEW_BATCHES)
+    arms = {mode: shorter(P1(schedule=FedBCD(3, mode))) for mode in ("parallel", "sequential")}
+    return _race({"baseline": Arm(batches=FEW_BATCHES), **arms}, "rounds", images, seeds, say)
 
 
-def asynchronous(images: Images, seeds: int, say: Say) -> Figures:
+def asynchronous(images: Images, seeds: int, say: Say) -> dict[str, Race]:
     say(f"One of three parties {SLOWER} times slower: accuracy in %, and time to the baseline's accuracy")
     paced = partial(Arm, methods=[_Paced()], batches=BATCHES // 2, parties=3, held_out=0.1)
     arms = {"baseline": paced(epochs=3), "asynchronous": paced(P1(schedule=Asynchronous()), epochs=5)}
     return _race(arms, "seconds", images, seeds, say)
 
 
-def _race(arms: Mapping[str, Arm], cost: str, images: Images, seeds: int, say: Say) -> Figures:
+def _race(arms: Mapping[str, Arm], cost: Cost, images: Images, seeds: int, say: Say) -> dict[str, Race]:
     """The first arm's mean final accuracy is the target. An arm reaches it when its mean over seeds does."""
-    found: Figures = {}
+    found: dict[str, Race] = {}
     for name, arm in arms.items():
-        found[name], runs = arm.measure(images, seeds)
-        curve, baseline = column(runs, "curve").mean(axis=0), next(iter(found.values()))
-        reached = np.flatnonzero(curve >= baseline["accuracy"]["mean"] - 1e-9)
-        found[name] |= {"curve": curve.tolist(), cost: None, "ratio": None}
-        outcome = f"not reached in {column(runs, cost)[:, -1].mean():.1f} {cost}"
-        if len(reached):
-            spent = found[name][cost] = spread(column(runs, cost)[:, reached[0]])
-            found[name]["ratio"] = spent["mean"] / baseline[cost]["mean"]
-            outcome = f"{shown(spent, '.1f', 1)} {cost}, {found[name]['ratio']:.0%}"
-        say(f"  {name:16}{shown(found[name]['accuracy'])}   {outcome}")
+        rate, accuracy, runs = arm.measure(images, seeds)
+        curve, costs = np.mean([run.curve for run in runs], axis=0), np.array([r.costs[cost] for r in runs])
+        row = found[name] = Race(learning_rate=rate, accuracy=accuracy, curve=curve.tolist())
+        reached = np.flatnonzero(curve >= found["baseline"]["accuracy"].mean - 1e-9)
+        spent = row[cost] = Spread(costs[:, reached[0]]) if len(reached) else None
+        row["ratio"], outcome = None, f"not reached in {costs[:, -1].mean():.1f} {cost}"
+        if spent and (plain := found["baseline"][cost]):
+            row["ratio"] = spent.mean / plain.mean
+            outcome = f"{spent.shown('.1f', 1)} {cost}, {row['ratio']:.0%}"
+        say(f"  {name:16}{accuracy.shown()}   {outcome}")
     return found
 
 
-def traffic(images: Images, seeds: int, say: Say) -> Figures:
+def traffic(images: Images, seeds: int, say: Say) -> dict[str, Traffic]:
     say("Compression and one-shot: accuracy in %, its change in points, and training bytes")
     arms = {
         "baseline": Arm(),
@@ -144,16 +159,16 @@ def traffic(images: Images, seeds: int, say: Say) -> Figures:
         "top-k, 15%": Arm(P1(compression=TopK(0.15))),
         "one-shot": Arm(methods=[OneShot()]),
     }
-    found: Figures = {}
+    found: dict[str, Traffic] = {}
     for name, arm in arms.items():
-        figures, runs = arm.measure(images, seeds)
-        found[name], figures["bytes"] = figures, int(column(runs, "bytes").mean())
-        baseline = found["baseline"]
-        figures["change"] = spread(column(runs, "accuracy") - baseline["accuracy"]["seeds"])
-        figures["fewer_bytes"] = baseline["bytes"] / figures["bytes"]
+        rate, accuracy, runs = arm.measure(images, seeds)
+        sent = int(np.mean([run.bytes for run in runs]))
+        if name == "baseline":
+            plain_accuracy, plain_sent = accuracy, sent
+        row = found[name] = Traffic(rate, accuracy, sent, accuracy - plain_accuracy, plain_sent / sent)
         say(
-            f"  {name:18}{shown(figures['accuracy'])}   {shown(figures['change'], '+.2f')}   "
-            f"{figures['bytes'] / 1e6:5.1f} MB, {figures['fewer_bytes']:.1f} times fewer"
+            f"  {name:18}{accuracy.shown()}   {row.change.shown('+.2f')}   "
+            f"{sent / 1e6:5.1f} MB, {row.fewer_bytes:.1f} times fewer"
         )
     return found
 

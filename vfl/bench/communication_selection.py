@@ -1,15 +1,15 @@
 """Selection of rows, columns and embeddings' components, on a table with planted noise."""
 
-from dataclasses import dataclass
+import copy
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from parties.party import ActiveParty, Holder, PassiveParty
-from vfl.bench.trials import Figures, Say, column, shown, spread, tuned
+from vfl.bench.trials import Say, Spread, tuned
 from vfl.bench.value_rows import Pool
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
@@ -22,10 +22,18 @@ PLANTED = 10
 FRACTION = 0.49  # a little under half, to pay for the messages of the draw
 
 
-@dataclass(frozen=True)
-class Tables:
+class Tables(NamedTuple):
     name: str
     parties: list[Holder]
+
+
+class Trial(NamedTuple):
+    metric: str
+    value: float
+    bytes: int  # in training
+    all_bytes: int
+    planted: int  # columns dropped
+    real: int
 
 
 def read_tables(job: Path | None, rows: int = 6000) -> Tables:
@@ -48,54 +56,48 @@ def with_noise(party: Holder, seed: int) -> Holder:
     return pool.widened({f"planted noise {number}": values for number, values in enumerate(noise)})
 
 
-def _trial(tables: Tables, arm: dict[str, Any], noisy: bool, setting: dict[str, Any], seed: int) -> Figures:
-    model = SplitVFL(level="P1", epochs=EPOCHS, baseline=False, random_state=seed).set_params(
-        **arm, **setting
-    )
+def _trial(tables: Tables, arm: SplitVFL, noisy: bool, setting: dict[str, float], seed: int) -> Trial:
+    model = copy.copy(arm).set_params(random_state=seed, **setting)
     model.fit([with_noise(party, seed) if noisy else party for party in tables.parties], progress=False)
     name, value = next(iter(model.metrics_.items()))
     dropped = [c for part in model.parts_.values() for c in part.report.get("dropped_columns", [])]
     planted = sum(name.startswith("planted noise") for name in dropped)
-    return {
-        "metric": name,
-        "value": value,
-        "merit": -value if name == "rmse" else value,
-        "bytes": model.history_["bytes"].sum(),
-        "all_bytes": sum(model.report_["bytes_sent"].values()),
-        "planted": planted,
-        "real": len(dropped) - planted,
-    }
+    sent, all_sent = model.history_["bytes"].sum(), sum(model.report_["bytes_sent"].values())
+    return Trial(name, value, sent, all_sent, planted, len(dropped) - planted)
 
 
-def run(tables: Tables, seeds: int, say: Say) -> Figures:
+def run(tables: Tables, seeds: int, say: Say) -> dict[str, dict[str, object]]:
+    """Each arm's best setting, its metric under that metric's name, and its traffic."""
     say(f"Selection on {tables.name}, {EPOCHS} epochs: the metric, its change, and training bytes")
-    arms: dict[str, tuple[dict[str, Any], bool]] = {
-        "baseline": ({}, False),
-        "rows by class": ({"methods": [SelectSamples(fraction=FRACTION, by="class")]}, False),
-        "rows by leverage": ({"methods": [SelectSamples(fraction=FRACTION)]}, False),
-        "rows at random": ({"methods": [SelectSamples(fraction=FRACTION, by="random")]}, False),
-        "half the epochs": ({"epochs": EPOCHS // 2}, False),
-        "3 of 8 components": ({"methods": [SelectComponents(keep=3 / 8, after=1)]}, False),
-        "embeddings of 3": ({"embedding_size": 3}, False),
-        "noise planted": ({}, True),
-        "columns selected": ({"methods": [SelectFeatures()]}, True),
+    model = partial(SplitVFL, level="P1", epochs=EPOCHS, baseline=False)
+    arms = {
+        "baseline": (model(), False),
+        "rows by class": (model(methods=[SelectSamples(fraction=FRACTION, by="class")]), False),
+        "rows by leverage": (model(methods=[SelectSamples(fraction=FRACTION)]), False),
+        "rows at random": (model(methods=[SelectSamples(fraction=FRACTION, by="random")]), False),
+        "half the epochs": (model(epochs=EPOCHS // 2), False),
+        "3 of 8 components": (model(methods=[SelectComponents(keep=3 / 8, after=1)]), False),
+        "embeddings of 3": (model(embedding_size=3), False),
+        "noise planted": (model(), True),
+        "columns selected": (model(methods=[SelectFeatures()]), True),
     }
-    found: Figures = {}
+    found: dict[str, dict[str, object]] = {}
     for name, (arm, noisy) in arms.items():
-        setting, runs = tuned(partial(_trial, tables, arm, noisy), SETTINGS, seeds, "merit")
-        metric, values = runs[0]["metric"], column(runs, "value")
-        figures: Figures = {**setting, metric: spread(values)}
-        found[name] = figures
-        figures |= {key: int(column(runs, key).mean()) for key in ("bytes", "all_bytes")}
-        figures["change"] = spread(values - found["baseline"][metric]["seeds"])
-        figures["traffic"] = figures["bytes"] / found["baseline"]["bytes"]
-        line = f"{shown(figures[metric], '.4f', 1)}   {shown(figures['change'], '+.4f', 1)}"
-        say(f"  {name:18}{metric} {line}   {figures['traffic']:.1%}")
-    planted = PLANTED * (len(tables.parties) - 1)
-    dropped = {key: spread(column(runs, key)) for key in ("planted", "real")}
-    figures |= {"planted": planted, "dropped": dropped}
+        trial = partial(_trial, tables, arm, noisy)
+        setting, runs = tuned(trial, SETTINGS, seeds, lambda r: -r.value if r.metric == "rmse" else r.value)
+        metric, value = runs[0].metric, Spread([run.value for run in runs])
+        sent, all_sent = map(int, np.mean([(run.bytes, run.all_bytes) for run in runs], axis=0))
+        if name == "baseline":
+            plain_value, plain_sent = value, sent
+        change, traffic = value - plain_value, sent / plain_sent
+        found[name] = {**setting, metric: value, "bytes": sent, "all_bytes": all_sent}
+        found[name] |= {"change": change, "traffic": traffic}
+        say(f"  {name:18}{metric} {value.shown('.4f', 1)}   {change.shown('+.4f', 1)}   {traffic:.1%}")
+    count = PLANTED * (len(tables.parties) - 1)
+    planted, real = Spread([run.planted for run in runs]), Spread([run.real for run in runs])
+    found["columns selected"] |= {"planted": count, "dropped": {"planted": planted, "real": real}}
     say(
-        f"  It dropped {shown(dropped['planted'], '.1f', 1)} of {planted} planted columns, and "
-        f"{shown(dropped['real'], '.1f', 1)} real ones."
+        f"  It dropped {planted.shown('.1f', 1)} of {count} planted columns, and "
+        f"{real.shown('.1f', 1)} real ones."
     )
     return found

@@ -15,18 +15,7 @@ import pandas as pd
 from torch import nn
 
 from parties.party import ActiveParty, Holder, PassiveParty
-from vfl.bench.trials import (
-    Figures,
-    Images,
-    Say,
-    check_parts,
-    column,
-    read_images,
-    shown,
-    spread,
-    tuned,
-    without_notices,
-)
+from vfl.bench.trials import Images, Say, Spread, check_parts, read_images, tuned, without_notices
 from vfl.estimators.networks import SplitVFL
 from vfl.methods import Distill, Pretrain, SemiSupervised, Transfer
 
@@ -35,6 +24,13 @@ NAMES = ("left", "right")
 LABELLED = 500
 DROPOUTS = (0.1, 0.3, 0.5)
 HIDDEN = 256
+
+
+@dataclass(frozen=True)
+class Gain:
+    dropout: float
+    accuracy: Spread
+    gain: Spread  # over the first arm
 
 
 @dataclass(frozen=True)
@@ -56,13 +52,9 @@ class Deal:
         for name, x, own in zip(NAMES, self.images.strips(2), np.array_split(rest, 2), strict=True):
             rows = np.concatenate([common, own if spare else own[:0]])
             layers = nn.Flatten(), nn.Dropout(dropout), nn.LazyLinear(HIDDEN), nn.ReLU(), nn.LazyLinear(32)
-            if name == active:
-                labels = pd.Series(self.images.y[rows], dtype="Int64").where(np.isin(rows, common))
-                parties.append(
-                    ActiveParty(name, x[rows], ids=rows, labels=labels, bottom=nn.Sequential(*layers))
-                )
-            else:
-                parties.append(PassiveParty(name, x[rows], ids=rows, bottom=nn.Sequential(*layers)))
+            labels = pd.Series(self.images.y[rows], dtype="Int64").where(np.isin(rows, common))
+            party = partial(ActiveParty, labels=labels) if name == active else PassiveParty
+            parties.append(party(name, x[rows], ids=rows, bottom=nn.Sequential(*layers)))
         return parties
 
     def fit(self, parties: list[Holder], methods: Sequence[Any] = (), baseline: bool = False) -> SplitVFL:
@@ -92,8 +84,7 @@ class Deal:
 def run(data: Path | None, parts: Sequence[str], rows: int, seeds: int, say: Say) -> dict[str, Any]:
     check_parts(parts, PARTS)
     images = read_images(data, rows)
-    result: dict[str, Any] = {"data": images.name, "rows": len(images.y), "seeds": seeds}
-    compare = partial(_compare, images, seeds, say)
+    compare, result = partial(_compare, images, seeds, say), {}
     with without_notices():
         if methods := [method for method in (Pretrain(), SemiSupervised()) if method.kind in parts]:
             joint = {method.kind: partial(_together, [method]) for method in methods}
@@ -108,22 +99,23 @@ def run(data: Path | None, parts: Sequence[str], rows: int, seeds: int, say: Say
                     for arm, spare in ((kind, True), (f"{kind}, common rows only", False))
                 }
                 result[name] = compare(alone=partial(_alone, name), **arms)
-    return result
+    return {"data": images.name, "rows": len(images.y), "seeds": seeds, **result}
 
 
-def _compare(images: Images, seeds: int, say: Say, **arms: Callable[[Deal, float], float]) -> Figures:
-    found: Figures = {}
+def _compare(images: Images, seeds: int, say: Say, **arms: Callable[[Deal, float], float]) -> dict[str, Gain]:
+    found: dict[str, Gain] = {}
     for name, arm in arms.items():
-        dropout, runs = tuned(partial(_trial, arm, images), DROPOUTS, seeds, "accuracy")
-        accuracy = column(runs, "accuracy")
-        figures = found[name] = {"dropout": dropout, "accuracy": spread(accuracy)}
-        figures["gain"] = spread(accuracy - next(iter(found.values()))["accuracy"]["seeds"])
-        say(f"  {name:28}{shown(figures['accuracy'])}   {shown(figures['gain'], '+.2f')}")
+        dropout, runs = tuned(partial(_trial, arm, images), DROPOUTS, seeds, float)
+        accuracy = Spread(runs)
+        if not found:
+            first = accuracy
+        found[name] = Gain(dropout, accuracy, accuracy - first)
+        say(f"  {name:28}{accuracy.shown()}   {found[name].gain.shown('+.2f')}")
     return found
 
 
-def _trial(arm: Callable[[Deal, float], float], images: Images, dropout: float, seed: int) -> Figures:
-    return {"accuracy": arm(Deal(images, seed), dropout)}
+def _trial(arm: Callable[[Deal, float], float], images: Images, dropout: float, seed: int) -> float:
+    return arm(Deal(images, seed), dropout)
 
 
 def _together(methods: Sequence[Any], deal: Deal, dropout: float) -> float:
@@ -136,10 +128,9 @@ def _alone(name: str, deal: Deal, dropout: float) -> float:
 
 
 def _taught(spare: bool, images: Images, seed: int, dropout: float) -> SplitVFL:
-    deal, student = Deal(images, seed), dict[str, Any](hidden=(HIDDEN,), dropout=dropout)
-    return deal.fit(
-        deal.parties(dropout, spare=spare), [Distill(**student), Transfer(to=NAMES[1:], **student)]
-    )
+    deal, distill = Deal(images, seed), Distill(hidden=(HIDDEN,), dropout=dropout)
+    transfer = Transfer(to=NAMES[1:], hidden=(HIDDEN,), dropout=dropout)
+    return deal.fit(deal.parties(dropout, spare=spare), [distill, transfer])
 
 
 def _score(name: str, taught: Callable[..., SplitVFL], deal: Deal, dropout: float) -> float:

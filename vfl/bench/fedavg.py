@@ -2,11 +2,10 @@
 
 import copy
 import time
-import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from parties.errors import DivergedError, InputError, suggest
+from vfl.bench.trials import NPZ_ERRORS, Say, unreadable
 from vfl.estimators.fedavg import FedAvg
 from vfl.horizontal import Byzantine, Devices, Partition
 from vfl.horizontal.client import batches_of
@@ -28,11 +28,8 @@ _ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 _TIMED_ROUNDS = 5
 _REPEATS = 5
 
-Say = Callable[[str], None]
 
-
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     """A cell of the paper's table 1 for its 2NN, at C = 0.1 and E = 1."""
 
     method: str
@@ -48,6 +45,38 @@ SETTINGS = (
     Setting("FedSGD", "iid", "all", 0.5, 1474),
     Setting("FedSGD", "shards", "all", 0.3, 1796),
 )
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """A setting, and its rounds to the target. They are None if it missed, as the paper's are off MNIST."""
+
+    method: str
+    partition: str
+    batch_size: int | str
+    learning_rate: float
+    paper: int | None
+    rounds: int | None
+    ratio: float | None
+    accuracy: float
+    weights: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Overhead:
+    method: str
+    seconds: dict[str, float]
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Robustness:
+    """A rule's accuracy without and with attackers. It is None where training diverged."""
+
+    rule: str
+    clean: float | None
+    attacked: float | None
 
 
 @dataclass(frozen=True)
@@ -76,24 +105,22 @@ def run(
     for part in set(parts) - set(PARTS):
         raise InputError(f'The benchmark has no part "{part}". {suggest(part, PARTS)}')
     images = _digits() if data is None else _read(data)
-    result: dict[str, Any] = {"data": images.name, "clients": images.clients, "target": images.target}
+    result = {"data": images.name, "clients": images.clients, "target": images.target}
     if quick or "rounds" in parts:
         say(f"Rounds to {images.target:.0%} on {images.name} ({images.clients} clients, C = 0.1, E = 1):")
         rows = [rounds_to_target(images, setting, seed, say) for setting in SETTINGS[: 1 if quick else None]]
-        result |= {"rounds": rows[0]["rounds"], "paper": rows[0]["paper"], "settings": rows}
+        result |= {"rounds": rows[0].rounds, "paper": rows[0].paper, "settings": rows}
     if not quick and "overhead" in parts:
         say(f"Seconds for {_TIMED_ROUNDS} rounds, beside a bare torch loop of the same steps:")
         result["overhead"] = [overhead(images, setting, seed, say) for setting in SETTINGS[::2]]
     if not quick and "robust" in parts:
-        say(
-            f"Accuracy after {ROBUST_ROUNDS} rounds, clean and with a fifth of the clients sending -10 "
-            "times theirs:"
-        )
+        attack = "a fifth of the clients sending -10 times theirs"
+        say(f"Accuracy after {ROBUST_ROUNDS} rounds, clean and with {attack}:")
         result["robust"] = [robustness(images, rule, seed, say) for rule in RULES]
     return result
 
 
-def rounds_to_target(images: Images, setting: Setting, seed: int, say: Say) -> dict[str, Any]:
+def rounds_to_target(images: Images, setting: Setting, seed: int, say: Say) -> Rounds:
     model = _model(setting, PATIENCE * setting.paper, seed)
     simulation = model.simulation(images.deal(setting.partition, seed), test=images.test)
     rounds = next((int(row["round"]) for row in simulation if row["accuracy"] >= images.target), None)
@@ -101,21 +128,15 @@ def rounds_to_target(images: Images, setting: Setting, seed: int, say: Say) -> d
     ratio = rounds / paper if rounds and paper else None
     ours = f"{rounds:,}" if rounds else f"over {simulation.rounds:,}"
     beside = (f"; the paper {paper:,}" if paper else "") + (f", ratio {ratio:.2f}" if ratio else "")
-    say(
-        f"  {setting.method}, B = {setting.batch_size}, {setting.partition}, rate {setting.learning_rate}: "
-        f"{ours}{beside}"
-    )
-    return vars(setting) | {
-        "rounds": rounds,
-        "paper": paper,
-        "ratio": ratio,
-        "accuracy": max(row["accuracy"] for row in simulation.history),
-        "weights": sum(parameter.numel() for parameter in simulation.module.parameters()),
-        "seconds": sum(row["seconds"] for row in simulation.history),
-    }
+    name = f"{setting.method}, B = {setting.batch_size}, {setting.partition}, rate {setting.learning_rate}"
+    say(f"  {name}: {ours}{beside}")
+    accuracy = max(row["accuracy"] for row in simulation.history)
+    weights = sum(parameter.numel() for parameter in simulation.module.parameters())
+    seconds = sum(row["seconds"] for row in simulation.history)
+    return Rounds(*setting[:4], paper, rounds, ratio, accuracy, weights, seconds)
 
 
-def overhead(images: Images, setting: Setting, seed: int, say: Say) -> dict[str, Any]:
+def overhead(images: Images, setting: Setting, seed: int, say: Say) -> Overhead:
     """The bare loop neither copies nor averages weights. Each side's best time counts."""
     population, ours, bare = images.deal(setting.partition, seed), [], []
     for _ in range(_REPEATS):
@@ -134,19 +155,14 @@ def overhead(images: Images, setting: Setting, seed: int, say: Say) -> dict[str,
                 torch.autograd.backward(functional.cross_entropy(module(x[rows]), y[rows]))
                 optimizer.step()
         bare.append(time.perf_counter() - began)
-    ratio = min(ours) / min(bare)
-    say(
-        f"  {setting.method}, B = {setting.batch_size}: {min(ours):.2f} against {min(bare):.2f}, ratio "
-        f"{ratio:.2f}"
-    )
-    return {"method": setting.method, "seconds": {"vfl": min(ours), "torch": min(bare)}, "ratio": ratio}
+    ratio, name = min(ours) / min(bare), f"{setting.method}, B = {setting.batch_size}"
+    say(f"  {name}: {min(ours):.2f} against {min(bare):.2f}, ratio {ratio:.2f}")
+    return Overhead(setting.method, {"vfl": min(ours), "torch": min(bare)}, ratio)
 
 
-def robustness(images: Images, rule: str, seed: int, say: Say) -> dict[str, Any]:
-    """An accuracy is None where training diverged."""
-    model = _model(SETTINGS[0], ROBUST_ROUNDS, seed).set_params(
-        aggregation=rule, client_fraction=0.3, batch_size=50
-    )
+def robustness(images: Images, rule: str, seed: int, say: Say) -> Robustness:
+    model = _model(SETTINGS[0], ROBUST_ROUNDS, seed)
+    model.set_params(aggregation=rule, client_fraction=0.3, batch_size=50)
 
     def accuracy(devices: Devices) -> float | None:
         simulation = model.simulation(images.deal("iid", seed), devices=devices)
@@ -155,11 +171,9 @@ def robustness(images: Images, rule: str, seed: int, say: Say) -> dict[str, Any]
         except DivergedError:
             return None
 
-    found = {"clean": accuracy(Devices()), "attacked": accuracy(Devices(byzantine=Byzantine(0.2, -10.0)))}
-    say(
-        f"  {rule}: " + ", ".join("diverged" if value is None else f"{value:.4f}" for value in found.values())
-    )
-    return {"rule": rule, **found}
+    found = accuracy(Devices()), accuracy(Devices(byzantine=Byzantine(0.2, -10.0)))
+    say(f"  {rule}: " + ", ".join("diverged" if value is None else f"{value:.4f}" for value in found))
+    return Robustness(rule, *found)
 
 
 def _model(setting: Setting, rounds: int, seed: int) -> FedAvg:
@@ -180,9 +194,8 @@ def _read(path: Path) -> Images:
         with np.load(path.expanduser()) as file:
             x, y, x_test, y_test = (file[name] for name in _ARRAYS)
         return Images(path.name, _flat(x), y.astype(np.int64), (_flat(x_test), y_test.astype(np.int64)))
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        problem = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
-        raise InputError(f"Cannot read {path}{problem}. Give an .npz file of {', '.join(_ARRAYS)}.") from None
+    except NPZ_ERRORS as error:
+        raise unreadable(path, error, f"of {', '.join(_ARRAYS)}") from None
 
 
 def _flat(x: NDArray[Any]) -> NDArray[np.float32]:

@@ -4,12 +4,11 @@ P2's view is derived from a run at P1: see `vfl.audit.derived`.
 """
 
 import dataclasses
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +20,7 @@ from vfl.audit.knowledge import Knowledge
 from vfl.audit.recording import Recorder
 from vfl.audit.report.terminal import table
 from vfl.audit.report.words import figure
+from vfl.bench.trials import NPZ_ERRORS
 from vfl.defenses import Defense, Sparsify
 from vfl.estimators.networks import AggVFL
 from vfl.plan.batches import Plan
@@ -47,6 +47,22 @@ TRAPS = {
 }
 
 
+class Comparison(TypedDict):
+    """One defence on MNIST: the model's accuracy, and that of the direct and the batch-level attack."""
+
+    defense: str
+    accuracy: float
+    first_step: dict[str, float]
+    all_epochs: dict[str, float]
+    vflair: dict[str, float]
+    derived: bool
+
+
+class Result(TypedDict):
+    traps: list[dict[str, Any]]  # a name, the fields of its `Setting`, and a score for each attack
+    mnist: list[Comparison]
+
+
 def trap(setting: Setting, rows: int = 5120) -> dict[str, Any]:
     """The labels' AUC from batch gradients alone. The attacker's 12 features say little of them."""
     random = np.random.default_rng(0)
@@ -63,7 +79,7 @@ def trap(setting: Setting, rows: int = 5120) -> dict[str, Any]:
     return dataclasses.asdict(setting) | scores | {"floor": found["side knowledge"].score, "derived": True}
 
 
-def mnist(path: Path, epochs: int = 30) -> Iterator[dict[str, Any]]:
+def mnist(path: Path, epochs: int = 30) -> Iterator[Comparison]:
     """VFLAIR's setting: image halves, 392-32-10 bottoms, batches of 1,024, Adam at 0.01, no known labels."""
     x, y, x_test, y_test = _images(path)
     batches, middle = max(1, len(x) // 1024), x.shape[2] // 2
@@ -113,19 +129,19 @@ def _images(path: Path) -> list[NDArray[Any]]:
     try:
         with np.load(path) as file:
             arrays = [file[key] for key in keys]
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except NPZ_ERRORS as error:
         raise InputError(f"Cannot read {path} ({error}). Give an .npz file of {', '.join(keys)}.") from None
     if arrays[0].ndim != 3 or arrays[2].shape[1:] != arrays[0].shape[1:]:
         raise InputError(f"{path}: x_train and x_test must be images of one size, as (rows, 28, 28).")
     return arrays
 
 
-def run(data: Path | None = None) -> dict[str, Any]:
+def run(data: Path | None = None) -> Result:
     compared = list(mnist(data)) if data else []
     return {"traps": [{"name": name, **trap(setting)} for name, setting in TRAPS.items()], "mnist": compared}
 
 
-def describe(result: dict[str, Any]) -> str:
+def describe(result: Result) -> str:
     rows = [["Label AUC from P2's view (derived from P1)", "epochs", *BATCH_ATTACKS, "floor"]]
     for found in result["traps"]:
         scores = (figure(found[key]) for key in ("least_squares", "gradient_matching", "floor"))
@@ -133,12 +149,9 @@ def describe(result: dict[str, Any]) -> str:
     if not result["mnist"]:
         return f"{table(rows)}\n\nFor the comparison with VFLAIR, add --data mnist.npz."
     compared = [["MNIST halves", "defence", "accuracy", "direct attack", "batch-level attack (derived)"]]
-    for found in result["mnist"]:
-        for title, key in (
-            ("VFLAIR", "vflair"),
-            ("ours, first step", "first_step"),
-            ("ours, all epochs", "all_epochs"),
-        ):
-            figures = {"accuracy": found["accuracy"]} | found[key]
-            compared.append([title, found["defense"], *map(figure, figures.values())])
+    for run in result["mnist"]:
+        ours = {"ours, first step": run["first_step"], "ours, all epochs": run["all_epochs"]}
+        for title, attacks in {"VFLAIR": run["vflair"], **ours}.items():
+            metrics = {"accuracy": run["accuracy"]} | attacks
+            compared.append([title, run["defense"], *map(figure, metrics.values())])
     return f"{table(rows)}\n\n{table(compared, left=2)}"

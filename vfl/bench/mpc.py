@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,42 @@ FATE_STEPS = 4
 FEATURES = {"active": 11, "passive": 12}
 
 
+class Cost(TypedDict, total=False):
+    """A library's cost of one step, as far as that library tells."""
+
+    version: str
+    rows_per_second: float
+    seconds: float
+    bytes: float
+    dealer_bytes: float
+    rounds: float
+
+
+class Step(TypedDict):
+    vfl: Cost
+    spu: Cost | None
+    ratio: float | None
+
+
+class Logistic(TypedDict):
+    rows: int
+    vfl: Cost
+    fate: Cost | None
+    ratio: float | None
+
+
+class Training(TypedDict):
+    seconds: float
+    bytes: int
+    metrics: dict[str, float]
+
+
+class WholeRun(TypedDict):
+    P1: Training
+    P3: Training
+    ratio: float
+
+
 @dataclass(frozen=True)
 class _Trace:
     """One party's counters: before the session, and then before every step and after the last."""
@@ -67,19 +103,19 @@ def run(
         raise InputError(f"--parts takes some of {', '.join(PARTS)}, with commas between.")
     if missing := [python for python in pythons if not python.is_file()]:
         raise InputError(f"There is no interpreter at {missing[0]}. Check --peer-python.")
-    measures = {
+    measures: dict[str, Callable[[], object]] = {
         "step": partial(network_step, steps, pythons),
         "logistic": partial(logistic, rows, pythons),
         "run": partial(whole_run, *_task(job)),
     }
-    result: dict[str, Any] = {"cores": cores(), "backend": backend()}
+    result = {"cores": cores(), "backend": backend()}
     for part in dict.fromkeys(parts):
         say(f"Timing: {part}")
         result[part] = measures[part]()
     return result
 
 
-def network_step(steps: int, pythons: Sequence[Path]) -> dict[str, Any]:
+def network_step(steps: int, pythons: Sequence[Path]) -> Step:
     """The median step of one pass over new batches, so no masked input is reused."""
     active, passive = _train(Roster("active", ("passive",), "dealer"), HIDDEN, steps)
 
@@ -87,63 +123,57 @@ def network_step(steps: int, pythons: Sequence[Path]) -> dict[str, Any]:
         return float(statistics.median(np.diff(counts[1:])))
 
     between = each(active.bytes_sent) + each(passive.bytes_sent)
-    ours = {
+    ours: Cost = {
         "seconds": each(active.seconds),
         "bytes": between + each(active.bytes_from_dealer),
         "dealer_bytes": each(active.bytes_from_dealer),
         "rounds": each(active.rounds),
     }
     spu = _peer("spu", pythons, ROWS, sum(FEATURES.values()), HIDDEN, steps)
-    return {"vfl": ours, "spu": spu, "ratio": spu and spu["seconds"] / ours["seconds"]}
+    return {"vfl": ours, "spu": spu, "ratio": spu["seconds"] / ours["seconds"] if spu else None}
 
 
-def logistic(rows: int, pythons: Sequence[Path]) -> dict[str, Any]:
+def logistic(rows: int, pythons: Sequence[Path]) -> Logistic:
     """One epoch with no dealer, with what later epochs are spared: keys, and encrypting the features."""
     steps = max(1, rows // ROWS)
     active, passive = _train(Roster("active", ("passive",)), 0, steps)
     seconds = active.seconds[-1] - max(active.seconds[0], passive.seconds[0])
-    ours = {
+    ours: Cost = {
         "rows_per_second": steps * ROWS / seconds,
         "seconds": seconds / steps,
         "bytes": (active.bytes_sent[-1] + passive.bytes_sent[-1]) / steps,
         "rounds": active.rounds[-1] / steps,
     }
     fate = _peer("fate", pythons, FATE_STEPS * ROWS, ROWS, *FEATURES.values(), KEY_BITS)
-    ratio = fate and ours["rows_per_second"] / fate["rows_per_second"]
+    ratio = ours["rows_per_second"] / fate["rows_per_second"] if fate else None
     return {"rows": steps * ROWS, "vfl": ours, "fate": fate, "ratio": ratio}
 
 
-def whole_run(estimator: Estimator, parties: Sequence[Party]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for level in ("P1", "P3"):
+def whole_run(estimator: Estimator, parties: Sequence[Party]) -> WholeRun:
+    def train(level: str) -> Training:
         estimator.set_params(level=level, baseline=False, early_stopping=False)
         report = estimator.fit(parties, runner=Processes(), progress=False).report_
-        result[level] = {
-            "seconds": report["seconds"]["train"],
-            "bytes": sum(report["bytes_sent"].values()),
-            "metrics": report["metrics"],
-        }
-    return result | {"ratio": result["P3"]["seconds"] / result["P1"]["seconds"]}
+        sent = sum(report["bytes_sent"].values())
+        return Training(seconds=report["seconds"]["train"], bytes=sent, metrics=report["metrics"])
+
+    plain, shared = train("P1"), train("P3")
+    return WholeRun(P1=plain, P3=shared, ratio=shared["seconds"] / plain["seconds"])
 
 
 def describe(result: dict[str, Any]) -> str:
     lines = []
     if step := result.get("step"):
         lines.append(f"A step of a {sum(FEATURES.values())}-{HIDDEN}-1 network on {ROWS} rows, with a dealer")
-        lines.append(
-            f"  vfl: {_cost(step['vfl'])}; {step['vfl']['dealer_bytes'] / 1e6:.2f} MB is the dealer's"
-        )
+        dealer_mb = step["vfl"]["dealer_bytes"] / 1e6
+        lines.append(f"  vfl: {_cost(step['vfl'])}; {dealer_mb:.2f} MB is the dealer's")
         if spu := step["spu"]:
             lines.append(f"  spu {spu['version']} semi2k: {_cost(spu)}; {step['ratio']:.1f} times vfl's time")
         else:
             lines.append(_absent("spu"))
     if fit := result.get("logistic"):
-        lines.append(
-            f"An epoch of logistic regression on {fit['rows']:,} rows, no dealer, {KEY_BITS}-bit keys"
-        )
-        lines.append(
-            f"  vfl: {fit['vfl']['rows_per_second']:,.0f} rows a second; a step: {_cost(fit['vfl'])}"
-        )
+        rows, ours = fit["rows"], fit["vfl"]
+        lines.append(f"An epoch of logistic regression on {rows:,} rows, no dealer, {KEY_BITS}-bit keys")
+        lines.append(f"  vfl: {ours['rows_per_second']:,.0f} rows a second; a step: {_cost(ours)}")
         if fate := fit["fate"]:
             speed = f"{fate['rows_per_second']:,.0f} rows a second"
             lines.append(f"  FATE {fate['version']} SSHE-LR: {speed}; {fit['ratio']:.1f} times vfl's time")
@@ -158,7 +188,7 @@ def describe(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _cost(cost: dict[str, float]) -> str:
+def _cost(cost: Cost) -> str:
     return f"{cost['seconds'] * 1e3:.1f} ms, {cost['bytes'] / 1e6:.2f} MB, {cost['rounds']:.0f} rounds"
 
 
@@ -166,10 +196,10 @@ def _absent(package: str) -> str:
     return f"  {package} is not installed, so there is no ratio. Name its interpreter with --peer-python."
 
 
-def _peer(module: str, pythons: Sequence[Path], *arguments: int) -> dict[str, Any] | None:
+def _peer(module: str, pythons: Sequence[Path], *arguments: int) -> Cost | None:
     """Runs a peer's script in the first interpreter that has its package."""
     python = find_peer(module, pythons)
-    return run_peer(python, f"mpc_{module}.py", *arguments) if python else None
+    return run_peer(python, f"mpc_{module}.py", Cost, *arguments) if python else None
 
 
 def _task(job_file: Path | None) -> tuple[Estimator, list[Party]]:

@@ -74,7 +74,7 @@ def host(*arguments: Any) -> None:
             worker.kill()
 
 
-def main(rows: int, batch: int, active: int, passive: int, key_bits: int) -> dict[str, Any]:
+def main(rows: int, batch: int, active: int, passive: int, key_bits: int) -> None:
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory(dir=MEMORY if MEMORY.is_dir() else None) as folder:
         ready, seconds = spawn.Barrier(2), spawn.Array("d", 2)
@@ -90,8 +90,8 @@ def main(rows: int, batch: int, active: int, passive: int, key_bits: int) -> dic
             for process in parties:
                 process.kill()
             sys.exit("A party failed.")
-    return {"version": version("pyfate"), "rows_per_second": batch / max(seconds[:])}
+    print(json.dumps({"version": version("pyfate"), "rows_per_second": batch / max(seconds[:])}))
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(*map(int, sys.argv[1:]))))
+    main(*map(int, sys.argv[1:]))

@@ -32,7 +32,7 @@ def step(jax: Any, x: Any, y: Any, weights: list[Any], velocities: list[Any]) ->
     return [w - 0.05 * v for w, v in zip(weights, velocities, strict=True)], velocities
 
 
-def main(rows: int, features: int, hidden: int, steps: int, log: Path) -> dict[str, Any]:
+def main(rows: int, features: int, hidden: int, steps: int, log: Path) -> None:
     jax, spu, frontend = map(importlib.import_module, ("jax", "spu", "spu.utils.frontend"))
     lib, random = spu.libspu, np.random.default_rng(0)
     options = lib.logging.LogOptions()
@@ -79,15 +79,11 @@ def main(rows: int, features: int, hidden: int, steps: int, log: Path) -> dict[s
         seconds = max(pool.map(partial(party, steps, False), (0, 1)))
         list(pool.map(partial(party, 1, True), (0, 1)))  # SPU tells its traffic only to its log
     sent = re.findall(r"total send bytes (\d+), recv bytes \d+, send actions (\d+)", log.read_text())
-    return {
-        "version": version("spu"),
-        "seconds": seconds,
-        "bytes": sum(int(size) for size, _ in sent),
-        "rounds": max(int(count) for _, count in sent),
-    }
+    total, rounds = sum(int(size) for size, _ in sent), max(int(count) for _, count in sent)
+    print(json.dumps({"version": version("spu"), "seconds": seconds, "bytes": total, "rounds": rounds}))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         rows, features, hidden, steps = map(int, sys.argv[1:])
-        print(json.dumps(main(rows, features, hidden, steps, Path(folder, "spu.log"))))
+        main(rows, features, hidden, steps, Path(folder, "spu.log"))

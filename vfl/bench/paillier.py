@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
@@ -20,6 +21,7 @@ from parties.party import ActiveParty, Party, PassiveParty
 from parties.runners import Processes, Runner
 from parties.workers import cores
 from vfl.bench import paillier_phe, paillier_primitives
+from vfl.bench.paillier_primitives import Timings
 from vfl.estimators.base import Estimator
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
@@ -39,6 +41,28 @@ OPERATIONS = {
 _PRIMITIVES_SECONDS = 1800
 
 
+@dataclass(frozen=True)
+class Epoch:
+    key_bits: int
+    rows: int
+    batch_size: int
+    passive_features: int
+    embedding_size: int
+    seconds: dict[str, float]
+    each_epoch: list[float]
+    phe: dict[str, str | int]
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Result:
+    backend: str
+    cores: int
+    data: str
+    epoch: Epoch
+    primitives: dict[str, Any]  # each library's `Timings` under its name, and "ratios"
+
+
 def run(
     job_file: Path | None = None,
     *,
@@ -46,7 +70,7 @@ def run(
     rows: int = ROWS,
     peer_pythons: Sequence[Path] = (),
     say: Callable[[str], None] = lambda text: None,
-) -> dict[str, Any]:
+) -> Result:
     """Both comparisons, on a job or else on `rows` generated rows of the credit job's shape."""
     name = backend()
     for python in peer_pythons:
@@ -58,20 +82,14 @@ def run(
     say(f"Training at P2 on {name}, then timing element-wise phe...")
     epoch = compare_epoch(estimator.set_params(epochs=epochs), parties, Processes())
     say("Timing the primitives...")
-    return {
-        "backend": name,
-        "cores": cores(),
-        "data": "generated" if job_file is None else str(job_file),
-        "epoch": epoch,
-        "primitives": compare_primitives(epoch["key_bits"], peer_pythons),
-    }
+    primitives = compare_primitives(epoch.key_bits, peer_pythons)
+    return Result(name, cores(), str(job_file or "generated"), epoch, primitives)
 
 
-def compare_epoch(estimator: Estimator, parties: Sequence[Party], runner: Runner) -> dict[str, Any]:
+def compare_epoch(estimator: Estimator, parties: Sequence[Party], runner: Runner) -> Epoch:
     """The median epoch's wall time, with the forward pass and validation, against phe's gradients alone."""
-    model = estimator.set_params(baseline=False, early_stopping=False).fit(
-        parties, runner=runner, progress=False
-    )
+    estimator.set_params(baseline=False, early_stopping=False)
+    model = estimator.fit(parties, runner=runner, progress=False)
     terms, rows = cast(NetworkTerms, model.terms_), model.report_["rows"]["train"]
     shapes = TypeAdapter(Shapes).validate_python(model.parts_[model.roster_.active].model["shapes"])
     bottoms = [shapes.bottoms[name] for name in model.roster_.passives]
@@ -80,17 +98,10 @@ def compare_epoch(estimator: Estimator, parties: Sequence[Party], runner: Runner
     costs = paillier_phe.measure(key_bits, bottoms[0].inputs, bottoms[0].outputs)
     theirs = batches * costs.step(rows / batches, deltas, [bottom.weights for bottom in bottoms])
     each = model.history_["seconds"].tolist()
-    return {
-        "key_bits": key_bits,
-        "rows": rows,
-        "batch_size": model.report_["batch_size"],
-        "passive_features": sum(bottom.inputs for bottom in bottoms),
-        "embedding_size": bottoms[0].outputs,
-        "seconds": {"vfl": statistics.median(each), "phe": theirs},
-        "each_epoch": each,
-        "phe": {"version": version("phe"), "sample_rows": paillier_phe.SAMPLE_ROWS},
-        "ratio": theirs / statistics.median(each),
-    }
+    seconds = {"vfl": statistics.median(each), "phe": theirs}
+    sizes = rows, model.report_["batch_size"], sum(bottom.inputs for bottom in bottoms), bottoms[0].outputs
+    peer: dict[str, str | int] = {"version": version("phe"), "sample_rows": paillier_phe.SAMPLE_ROWS}
+    return Epoch(key_bits, *sizes, seconds, each, peer, theirs / seconds["vfl"])
 
 
 def compare_primitives(key_bits: int, peer_pythons: Sequence[Path] = ()) -> dict[str, Any]:
@@ -103,23 +114,21 @@ def compare_primitives(key_bits: int, peer_pythons: Sequence[Path] = ()) -> dict
         results = (_primitives(python, name, key_bits) for python in (*peer_pythons, Path(sys.executable)))
         peers[name] = next(filter(None, results), None)
     found = [peer["seconds"] for peer in peers.values() if peer]
-    ratios = (
-        {op: min(peer[op] for peer in found) / ours["seconds"][op] for op in OPERATIONS} if found else None
-    )
-    return {"vfl": ours, **peers, "ratios": ratios}
+    ratios = {op: min(peer[op] for peer in found) / ours["seconds"][op] for op in OPERATIONS if found}
+    return {"vfl": ours, **peers, "ratios": ratios or None}
 
 
-def describe(result: dict[str, Any]) -> str:
-    epoch, primitives = result["epoch"], result["primitives"]
-    ours, theirs, rows = epoch["seconds"]["vfl"], epoch["seconds"]["phe"], epoch["rows"]
+def describe(result: Result) -> str:
+    epoch, primitives = result.epoch, result.primitives
+    ours, theirs, rows = epoch.seconds["vfl"], epoch.seconds["phe"], epoch.rows
     lines = [
-        f"A P2 epoch on {result['backend']}: {rows:,} rows in batches of {epoch['batch_size']:,}, "
-        f"{epoch['passive_features']} passive features, {epoch['key_bits']}-bit key",
-        f"  vfl, all parties on {result['cores']} cores: {ours:,.2f} s, {_duration(ours / rows)} a row "
-        f"(the median; the first epoch, with start-up, took {epoch['each_epoch'][0]:,.2f} s)",
+        f"A P2 epoch on {result.backend}: {rows:,} rows in batches of {epoch.batch_size:,}, "
+        f"{epoch.passive_features} passive features, {epoch.key_bits}-bit key",
+        f"  vfl, all parties on {result.cores} cores: {ours:,.2f} s, {_duration(ours / rows)} a row "
+        f"(the median; the first epoch, with start-up, took {epoch.each_epoch[0]:,.2f} s)",
         f"  element-wise phe, one core: {theirs:,.0f} s, {_duration(theirs / rows)} a row "
-        f"(scaled from {epoch['phe']['sample_rows']} rows)",
-        f"  ratio: {epoch['ratio']:,.0f}",
+        f"(scaled from {epoch.phe['sample_rows']} rows)",
+        f"  ratio: {epoch.ratio:,.0f}",
         "",
         f"Unpacked, on one core{'' if primitives['vfl']['pinned'] else ' (peers may use more here)'}",
     ]
@@ -131,10 +140,8 @@ def describe(result: dict[str, Any]) -> str:
     if primitives["ratios"]:
         table["ratio to the faster"] = [f"{primitives['ratios'][op]:.1f}" for op in OPERATIONS]
     lines += [f"  {line}" for line in table.to_string(col_space=11).splitlines()]
-    absent = [name for name in PEERS if name not in present]
-    lines += [
-        f"  {name} is not installed: install it, or name its python with --peer-python." for name in absent
-    ]
+    remedy = "install it, or name its python with --peer-python"
+    lines += [f"  {name} is not installed: {remedy}." for name in PEERS if name not in present]
     return "\n".join(lines)
 
 
@@ -144,15 +151,13 @@ def _duration(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
-def _primitives(python: Path, name: str, key_bits: int) -> dict[str, Any] | None:
+def _primitives(python: Path, name: str, key_bits: int) -> Timings | None:
     script = Path(paillier_primitives.__file__).read_text(encoding="utf-8")
     command = [str(python.absolute()), "-c", script, name, str(key_bits)]
     try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=_PRIMITIVES_SECONDS, check=False
-        )
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_PRIMITIVES_SECONDS)
         if done.returncode == 0:
-            result: dict[str, Any] | None = json.loads(done.stdout.strip().rpartition("\n")[2])
+            result: Timings | None = json.loads(done.stdout.strip().rpartition("\n")[2])
             return result
         problem = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:

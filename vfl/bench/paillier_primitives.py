@@ -12,12 +12,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
+from typing import Any, TypedDict
 
 SHAPE = (64, 16, 16)  # of the matrix product: plain 64 by 16, times encrypted 16 by 16
 SCALAR_BITS = 32
 REPEATS = 5
 ENOUGH_SECONDS = 1.5  # after this long an operation is not repeated
+
+
+class Timings(TypedDict):
+    version: str
+    pinned: bool  # to one core
+    seconds: dict[str, float]  # by operation
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,7 @@ def _best(operation: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return min(seconds), result
 
 
-def main(name: str, bits: int) -> dict[str, Any] | None:
+def main(name: str, bits: int) -> Timings | None:
     try:
         version = metadata.version(name)
     except metadata.PackageNotFoundError:

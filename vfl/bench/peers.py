@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from parties.errors import InputError, VflError
+
+R = TypeVar("R")
 
 
 def find_peer(module: str, pythons: Sequence[Path]) -> Path | None:
@@ -22,11 +24,10 @@ def find_peer(module: str, pythons: Sequence[Path]) -> Path | None:
     return None
 
 
-def run_peer(python: Path, script: str, *arguments: object) -> dict[str, Any]:
-    """The JSON object that a script of this package prints last."""
+def run_peer(python: Path, script: str, record: Callable[..., R], *arguments: object) -> R:
+    """The JSON object that a script of this package prints last, as a `record`."""
     command = [str(part) for part in (python, "-I", Path(__file__).with_name(script), *arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise VflError(f"{script} failed in {python}: {' '.join(done.stderr.splitlines()[-3:])[:500]}")
-    report: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
-    return report
+    return record(**json.loads(done.stdout.splitlines()[-1]))

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,23 @@ SIDES = ("a", "b")
 _JOB = '[job]\nactive = "a"\n\n[parties.a]\ndata = "a.csv"\n\n[parties.b]\ndata = "b.csv"\n'
 _PEER_SCRIPT = Path(__file__).with_name("psi_peers.py")
 _BATCH_ROWS = 1 << 18
+
+
+class Run(TypedDict, total=False):
+    size: int
+    tool: str
+    method: str  # vfl's
+    version: str  # a peer's
+    seconds: float
+    bytes: int
+    peak_memory: int
+    command_seconds: float
+    times_vfl: float
+
+
+class Result(TypedDict):
+    runs: list[Run]
+    absent: list[str]
 
 
 def parse_sizes(text: str) -> list[int]:
@@ -59,40 +76,34 @@ def run(
     pythons: Sequence[Path],
     repeats: int,
     say: Callable[[str], None],
-) -> dict[str, Any]:
+) -> Result:
     found = {module: _interpreter(module, pythons) for module in {PEERS[peer] for peer in peers}}
     tools = {"vfl": sys.executable} | {peer: python for peer in peers if (python := found[PEERS[peer]])}
-    runs = []
+    runs: list[Run] = []
     for size in sizes:
         with tempfile.TemporaryDirectory(prefix="vfl-bench-") as name:
             folder = Path(name)
             _generate(folder, size)
             for tool, python in tools.items():
                 say(f"{size:,} IDs a side: {tool}")
-                results = sorted((_measure(tool, python, folder, size) for _ in range(repeats)), key=_seconds)
-                runs.append({"size": size, "tool": tool, **results[len(results) // 2]})
+                results = [_measure(tool, python, folder, size) for _ in range(repeats)]
+                runs.append(sorted(results, key=lambda result: result["seconds"])[repeats // 2])
     for entry in runs:
         ours = next(each for each in runs if each["size"] == entry["size"])
         entry["times_vfl"] = entry["seconds"] / ours["seconds"]
     return {"runs": runs, "absent": [peer for peer in peers if peer not in tools]}
 
 
-def table(result: dict[str, Any]) -> str:
+def table(result: Result) -> str:
     lines = [f"{'IDs a side':>12}  {'tool':<10} file to file   × vfl  whole command  MB sent  peak MB"]
     lines += [
         f"{entry['size']:>12,}  {entry['tool']:<10} {entry['seconds']:>10.2f} s {entry['times_vfl']:>7.1f} "
         f"{entry['command_seconds']:>12.2f} s {entry['bytes'] / 1e6:>8.1f} {entry['peak_memory'] / 1e6:>8.0f}"
         for entry in result["runs"]
     ]
-    if result["absent"]:
-        lines.append(
-            f"Not installed: {', '.join(result['absent'])}. Name their interpreter with --peer-python."
-        )
+    if absent := ", ".join(result["absent"]):
+        lines.append(f"Not installed: {absent}. Name their interpreter with --peer-python.")
     return "\n".join(lines)
-
-
-def _seconds(result: dict[str, Any]) -> float:
-    return float(result["seconds"])
 
 
 def _interpreter(module: str, pythons: Sequence[Path]) -> str | None:
@@ -120,23 +131,22 @@ def _generate(folder: Path, size: int) -> None:
     (folder / "job.toml").write_text(_JOB)
 
 
-def _measure(tool: str, python: str, folder: Path, size: int) -> dict[str, Any]:
+def _measure(tool: str, python: str, folder: Path, size: int) -> Run:
     shutil.rmtree(folder / "out", ignore_errors=True)
     for side in SIDES:
         (folder / "out" / side).mkdir(parents=True)
     began = time.perf_counter()
     result = _ours(python, folder) if tool == "vfl" else _theirs(tool, python, folder)
-    result["command_seconds"] = time.perf_counter() - began
+    seconds = time.perf_counter() - began
     _check(tool, folder, size)
-    return result
+    return {"size": size, "tool": tool, **result, "command_seconds": seconds}
 
 
-def _ours(python: str, folder: Path) -> dict[str, Any]:
+def _ours(python: str, folder: Path) -> Run:
     start = "import sys; sys.path[:] = sys.argv.pop().split('\\n'); from vfl.cli import main; main()"
     path = "\n".join(str(Path(entry).absolute()) for entry in sys.path)
-    (report,) = _together(
-        "vfl", folder, [python, "-c", start, "align", "job.toml", "--out", "out", "--json", path]
-    )
+    command = [python, "-c", start, "align", "job.toml", "--out", "out", "--json", path]
+    (report,) = _together("vfl", folder, command)
     return {
         "method": report["method"],
         "seconds": report["seconds"]["align"],
@@ -145,14 +155,14 @@ def _ours(python: str, folder: Path) -> dict[str, Any]:
     }
 
 
-def _theirs(tool: str, python: str, folder: Path) -> dict[str, Any]:
+def _theirs(tool: str, python: str, folder: Path) -> Run:
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         ports = [str(server.getsockname()[1]) for server in (first, second)]
     commands = [[python, "-P", str(_PEER_SCRIPT), tool, side, *ports] for side in SIDES]
     reports = _together(tool, folder, *commands)
     return {
         "version": reports[0]["version"],
-        "seconds": max(map(_seconds, reports)),
+        "seconds": max(report["seconds"] for report in reports),
         "bytes": sum(report["bytes_received"] for report in reports),
         "peak_memory": max(report["peak_memory"] for report in reports),
     }
@@ -164,9 +174,8 @@ def _together(tool: str, folder: Path, *commands: list[str]) -> list[dict[str, A
         logs = [stack.enter_context(tempfile.TemporaryFile("w+", errors="replace")) for _ in commands]
         processes = []
         for command, log in zip(commands, logs, strict=True):
-            processes.append(
-                stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
-            )
+            process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+            processes.append(stack.enter_context(process))
             stack.callback(processes[-1].kill)
         while None in (codes := [process.poll() for process in processes]) and not any(codes):
             time.sleep(0.005)

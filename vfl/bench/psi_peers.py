@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 HOST = "127.0.0.1"
 FALSE_MATCH = 2.0**-40
@@ -115,19 +114,15 @@ def peak_memory() -> int:
     return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 if status.exists() else 0
 
 
-def main(tool: str, side: str, ports: list[int]) -> dict[str, Any]:
+def main(tool: str, side: str, ports: list[int]) -> None:
     (library, _, protocol), rank = tool.partition("-"), "ab".index(side)
     with spu(protocol, rank, ports) if library == "spu" else openmined(rank, ports) as intersect:
         began = time.perf_counter()
         intersect(Path(f"{side}.csv"), Path("out", side, "aligned.csv"))
         seconds, received = time.perf_counter() - began, bytes_received()
-    return {
-        "version": version("spu" if library == "spu" else "openmined.psi"),
-        "seconds": seconds,
-        "bytes_received": received,
-        "peak_memory": peak_memory(),
-    }
+    report = {"version": version("spu" if library == "spu" else "openmined.psi"), "seconds": seconds}
+    print(json.dumps({**report, "bytes_received": received, "peak_memory": peak_memory()}))
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1], sys.argv[2], [int(port) for port in sys.argv[3:]])))
+    main(sys.argv[1], sys.argv[2], [int(port) for port in sys.argv[3:]])

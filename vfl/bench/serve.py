@@ -11,7 +11,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,6 +30,7 @@ from vfl.jobs.job import Job, read_job
 
 CASES = ((1, 1), (1, 8), (1000, 1), (1000, 8))  # IDs in a request, and clients at once
 _TURNS = 5  # empty and real requests alternate, so that a busy moment slows both
+_EMPTY = b'{"ids":[]}'
 _GENERATED_ROWS = 3000
 _GENERATED_JOB = """\
 [job]
@@ -41,18 +44,37 @@ data = "telco.csv"
 """
 
 
+@dataclass(frozen=True)
+class Case:
+    ids: int
+    clients: int
+    requests: int
+    median_ms: float
+    p99_ms: float
+    empty_ms: float
+    ratio: float
+    per_second: float
+
+
+@dataclass(frozen=True)
+class Result:
+    level: str
+    model: str
+    links: str
+    cases: list[Case]
+
+
 def run(
     job_file: Path | None, level: str | None, tls: bool, seconds: float, say: Callable[[str], None]
-) -> dict[str, Any]:
+) -> Result:
     """Trains for one epoch, since latency does not depend on how well; then serves the training files."""
     with tempfile.TemporaryDirectory(prefix="vfl-bench-") as scratch:
         folder = Path(scratch)
         job = read_job(job_file or _generate(folder, level))
         if "align" not in job.estimator().parameter_names():
             raise InputError(f'model = "{job.model}" is served with no partner. Give a job of another model.')
-        changes: dict[str, Any] = {"level": level} if level else {}
-        changes |= {"epochs": 1} if "epochs" in job.estimator().parameter_names() else {}
-        job = replace(job, settings=job.settings | changes)
+        epochs = {"epochs": 1} if "epochs" in job.estimator().parameter_names() else {}
+        job = replace(job, settings=job.settings | ({"level": level} if level else {}) | epochs)
         say("Training...")
         model = job.estimator().fit(job.parties(), out=folder / "run", progress=False)
         holders = [party for party in job.parties() if isinstance(party, Holder)]
@@ -60,24 +82,18 @@ def run(
             ids = _matched_ids(url, model, holders[0])
             say("Measuring...")
             cases = [_measure(url, ids, size, clients, seconds) for size, clients in CASES]
-    report = model.report_
-    return {
-        "level": report["level"],
-        "model": report["model"],
-        "links": "tls" if tls else "local",
-        "cases": cases,
-    }
+    return Result(model.report_["level"], model.report_["model"], "tls" if tls else "local", cases)
 
 
-def table(result: dict[str, Any]) -> str:
-    links = "mutual TLS on loopback" if result["links"] == "tls" else "one machine"
+def table(result: Result) -> str:
+    links = "mutual TLS on loopback" if result.links == "tls" else "one machine"
     lines = [
-        f"Serving {result['model']} at {result['level']}, over {links}. Times in ms.",
+        f"Serving {result.model} at {result.level}, over {links}. Times in ms.",
         "  IDs  clients    median      p99    empty  x empty  requests/s",
     ]
     row = "{ids:>5} {clients:>8} {median_ms:>9.2f} {p99_ms:>8.2f} {empty_ms:>8.3f} {ratio:>8.1f}"
     row += " {per_second:>11,.0f}"
-    return "\n".join([*lines, *(row.format(**case) for case in result["cases"])])
+    return "\n".join([*lines, *(row.format(**vars(case)) for case in result.cases)])
 
 
 def _generate(folder: Path, level: str | None) -> Path:
@@ -106,9 +122,8 @@ def _serving(job: Job, holders: Sequence[Holder], folder: Path, tls: bool) -> It
         log = stack.enter_context(open(folder / "serve.log", "a"))
         servers = []
         for extra in extras:
-            servers.append(
-                stack.enter_context(subprocess.Popen(command + extra, stdout=subprocess.PIPE, stderr=log))
-            )
+            server = subprocess.Popen(command + extra, stdout=subprocess.PIPE, stderr=log)
+            servers.append(stack.enter_context(server))
             stack.callback(servers[-1].terminate)
         if not (line := servers[0].stdout and servers[0].stdout.readline()):
             raise VflError(f"The server did not start:\n{(folder / 'serve.log').read_text()}")
@@ -144,37 +159,26 @@ def _matched_ids(url: str, model: Estimator, active: Holder) -> list[Any]:
     return matched
 
 
-def _measure(url: str, ids: list[Any], size: int, clients: int, seconds: float) -> dict[str, Any]:
+def _measure(url: str, ids: list[Any], size: int, clients: int, seconds: float) -> Case:
     draw = random.Random(0)
     pool = ids * (size // len(ids) + 1) if len(ids) < size else ids
     bodies = [json.dumps({"ids": draw.sample(pool, size)}).encode() for _ in range(64)]
+    shares = [bodies[client::clients] for client in range(clients)]
     empty: list[float] = []
     real: list[float] = []
     spent = 0.0
     with ThreadPoolExecutor(clients) as threads:
         for _ in range(_TURNS):
-            for times in threads.map(
-                _client, [url] * clients, [[b'{"ids":[]}']] * clients, [seconds / _TURNS / 4] * clients
-            ):
-                empty += times
+            empty += chain(*threads.map(partial(_client, url, seconds / _TURNS / 4), [[_EMPTY]] * clients))
             began = time.perf_counter()
-            shares = [bodies[client::clients] for client in range(clients)]
-            for times in threads.map(_client, [url] * clients, shares, [seconds / _TURNS] * clients):
-                real += times
+            real += chain(*threads.map(partial(_client, url, seconds / _TURNS), shares))
             spent += time.perf_counter() - began
     median, p99 = np.percentile(real, [50, 99]) * 1000
     empty_ms = float(np.median(empty)) * 1000
-    figures = {"median_ms": median, "p99_ms": p99, "empty_ms": empty_ms, "ratio": median / empty_ms}
-    return {
-        "ids": size,
-        "clients": clients,
-        "requests": len(real),
-        **figures,
-        "per_second": len(real) / spent,
-    }
+    return Case(size, clients, len(real), median, p99, empty_ms, median / empty_ms, len(real) / spent)
 
 
-def _client(url: str, bodies: Sequence[bytes], seconds: float) -> list[float]:
+def _client(url: str, seconds: float, bodies: Sequence[bytes]) -> list[float]:
     """One request after another on one connection. Returns how long each took."""
     times: list[float] = []
     with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as line:

@@ -5,8 +5,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,24 @@ _BATCH_ROWS = 50_000
 _WORDS = np.array(["north", "south", "east", "west", "centre"])
 
 
-def run(rows: int, columns: int, data: Path | None, id_column: str, repeats: int) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Result:
+    rows: int
+    columns: int
+    features: int
+    seconds: dict[str, float]
+    bytes: dict[str, int]
+    ratios: dict[str, float]
+
+
+class _Reading(NamedTuple):
+    seconds: float
+    peak: int
+    shape: tuple[int, ...]
+    size: int  # of the result, in bytes
+
+
+def run(rows: int, columns: int, data: Path | None, id_column: str, repeats: int) -> Result:
     """The best runs of both readers, in turn and each in a fresh process, on `data` or a generated table."""
     check_size("The table", rows=rows, columns=columns)
     with tempfile.TemporaryDirectory(prefix="vfl-bench-") as folder:
@@ -28,15 +46,11 @@ def run(rows: int, columns: int, data: Path | None, id_column: str, repeats: int
         if data is None:
             _alone(_generate, path, rows, columns, id_column)
         runs = [(_alone(_prepare, path, id_column), _alone(_read_with_pandas, path)) for _ in range(repeats)]
-    ours, peer = (min(side, key=lambda result: result["seconds"]) for side in zip(*runs, strict=True))
-    return {
-        "rows": ours["rows"],
-        "columns": peer["columns"],
-        "features": ours["features"],
-        "seconds": {"vfl": ours["seconds"], "pandas": peer["seconds"]},
-        "bytes": {"vfl_peak": ours["peak"], "pandas_peak": peer["peak"], "table": peer["table"]},
-        "ratios": {"time": ours["seconds"] / peer["seconds"], "memory": ours["peak"] / peer["table"]},
-    }
+    ours, peer = (min(side, key=lambda reading: reading.seconds) for side in zip(*runs, strict=True))
+    seconds = {"vfl": ours.seconds, "pandas": peer.seconds}
+    sizes = {"vfl_peak": ours.peak, "pandas_peak": peer.peak, "table": peer.size}
+    ratios = {"time": ours.seconds / peer.seconds, "memory": ours.peak / peer.size}
+    return Result(ours.shape[0], peer.shape[1], ours.shape[1], seconds, sizes, ratios)
 
 
 def _alone(task: Callable[..., Any], *arguments: Any) -> Any:
@@ -56,7 +70,7 @@ def _generate(path: Path, rows: int, columns: int, id_column: str) -> None:
 
 
 def _column(random: np.random.Generator, position: int, count: int) -> Any:
-    """Of ten columns, one holds categories, two counts, two skewed amounts with gaps, five measurements."""
+    """Of ten columns, one holds categories, two counts, two skewed amounts (2% missing), five others."""
     if position % 10 == 0:
         return random.choice(_WORDS, count)
     if position % 10 < 3:
@@ -66,17 +80,16 @@ def _column(random: np.random.Generator, position: int, count: int) -> Any:
     return random.normal(size=count).round(4)
 
 
-def _prepare(path: Path, id_column: str) -> dict[str, Any]:
+def _prepare(path: Path, id_column: str) -> _Reading:
     """All that training does to a table: read, check the IDs, fit, and encode the rows, shuffled."""
     start = time.perf_counter()
     table = load(path, TableSpec(id_column=id_column), IdRules(), name="bench")
     rows = np.random.default_rng(0).permutation(len(table))
     features = Preprocessor.fit(table, rows).transform(table, rows)
-    seconds = time.perf_counter() - start
-    return {"seconds": seconds, "peak": peak_memory(), "rows": len(table), "features": features.shape[1]}
+    return _Reading(time.perf_counter() - start, peak_memory(), features.shape, features.nbytes)
 
 
-def _read_with_pandas(path: Path) -> dict[str, Any]:
+def _read_with_pandas(path: Path) -> _Reading:
     import pandas as pd
 
     start = time.perf_counter()
@@ -86,4 +99,4 @@ def _read_with_pandas(path: Path) -> dict[str, Any]:
         raise InputError(f"pandas cannot read {path.name} ({error}). Give a plain CSV file.") from None
     seconds = time.perf_counter() - start
     size = int(frame.memory_usage(deep=True).sum())
-    return {"seconds": seconds, "peak": peak_memory(), "table": size, "columns": frame.shape[1]}
+    return _Reading(seconds, peak_memory(), frame.shape, size)

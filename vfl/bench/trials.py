@@ -1,25 +1,29 @@
-"""What the benchmarks of methods share: images in strips, equal tuning, and figures over seeds."""
+"""What the benchmarks of methods share: images in strips, equal tuning, and results over seeds."""
 
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from parties.errors import InputError, suggest
 from vfl.estimators.progress import VflWarning
 
 S = TypeVar("S")
+R = TypeVar("R")
 
 Say = Callable[[str], None]
-Figures = dict[str, Any]
 
 LEAST_IMAGES = 1000
+NPZ_ERRORS = (OSError, ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile)
+
+# The tables are made to have few common rows, blank labels and useless columns.
+without_notices = partial(warnings.catch_warnings, action="ignore", category=VflWarning)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,22 +42,22 @@ def read_images(path: Path | None, rows: int) -> Images:
     if path is None:
         from sklearn.datasets import load_digits
 
-        digits = load_digits()
-        return Images(
-            "scikit-learn's digits", (digits.images[:rows] * 15).astype(np.uint8), digits.target[:rows]
-        )
+        x, y = load_digits(return_X_y=True)
+        return Images("scikit-learn's digits", (x[:rows] * 15).astype(np.uint8).reshape(-1, 8, 8), y[:rows])
     try:
         with np.load(path.expanduser()) as file:
             x, y = file["x_train"][:rows], file["y_train"][:rows]
         if x.ndim != 3 or x.shape[2] < 3 or y.shape != x.shape[:1] or len(x) < LEAST_IMAGES:
             raise ValueError
         return Images(path.name, x, y.astype(np.int64))
-    except (OSError, ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile) as error:
-        problem = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
-        raise InputError(
-            f"Cannot read {path}{problem}. Give an .npz file with {LEAST_IMAGES:,} or more grey images in "
-            "x_train, and their classes in y_train."
-        ) from None
+    except NPZ_ERRORS as error:
+        content = f"with {LEAST_IMAGES:,} or more grey images in x_train, and their classes in y_train"
+        raise unreadable(path, error, content) from None
+
+
+def unreadable(path: Path, error: Exception, content: str) -> InputError:
+    problem = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
+    return InputError(f"Cannot read {path}{problem}. Give an .npz file {content}.")
 
 
 def check_parts(parts: Sequence[str], known: Sequence[str]) -> None:
@@ -63,32 +67,25 @@ def check_parts(parts: Sequence[str], known: Sequence[str]) -> None:
 
 
 def tuned(
-    trial: Callable[[S, int], Figures], settings: Sequence[S], seeds: int, by: str
-) -> tuple[S, list[Figures]]:
-    """The setting with the highest figure `by` on the first seed, and its figures on every seed."""
+    trial: Callable[[S, int], R], settings: Sequence[S], seeds: int, merit: Callable[[R], float]
+) -> tuple[S, list[R]]:
+    """The setting whose result has the highest merit on the first seed, and its result on every seed."""
     first = [trial(setting, 0) for setting in settings]
-    best = int(np.argmax([figures[by] for figures in first]))
+    best = int(np.argmax([merit(result) for result in first]))
     return settings[best], [first[best], *(trial(settings[best], seed) for seed in range(1, seeds))]
 
 
-def spread(values: Any) -> Figures:
-    """The mean and standard deviation over seeds."""
-    array = np.asarray(values, np.float64)
-    deviation = float(array.std(ddof=1)) if len(array) > 1 else 0.0
-    return {"mean": float(array.mean()), "std": deviation, "seeds": array.tolist()}
+class Spread:
+    """A measurement's mean and standard deviation over seeds, and its value on each."""
 
+    def __init__(self, values: ArrayLike) -> None:
+        array = np.asarray(values, np.float64)
+        self.mean = float(array.mean())
+        self.std = float(array.std(ddof=1)) if len(array) > 1 else 0.0
+        self.seeds: list[float] = array.tolist()
 
-def column(runs: Sequence[Figures], key: str) -> NDArray[np.float64]:
-    return np.array([figures[key] for figures in runs], np.float64)
+    def __sub__(self, other: "Spread") -> "Spread":
+        return Spread(np.subtract(self.seeds, other.seeds))
 
-
-def shown(figure: Mapping[str, float], form: str = ".2f", scale: float = 100) -> str:
-    return f"{scale * figure['mean']:{form}} ± {scale * figure['std']:{form.lstrip('+')}}"
-
-
-@contextmanager
-def without_notices() -> Iterator[None]:
-    """The tables are made to have few common rows, blank labels and useless columns."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", VflWarning)
-        yield
+    def shown(self, form: str = ".2f", scale: float = 100) -> str:
+        return f"{scale * self.mean:{form}} ± {scale * self.std:{form.lstrip('+')}}"

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -28,5 +28,6 @@ def say(text: object = "") -> None:
     print(text, file=sys.stderr)
 
 
-def emit(result: Any) -> None:
-    print(json.dumps(result, allow_nan=False))
+def emit(result: object) -> None:
+    """Prints the result as JSON. A record, such as a dataclass, becomes an object of its fields."""
+    print(json.dumps(result, allow_nan=False, default=vars))

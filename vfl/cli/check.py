@@ -10,10 +10,10 @@ def command(job_file: JobFile, only: As = None, as_json: AsJson = False) -> None
     from vfl.jobs.findings import describe
     from vfl.jobs.job import read_job
 
-    found = to_json(check(read_job(job_file), only))
+    found = check(read_job(job_file), only)
     if as_json:
-        emit(found)
+        emit(to_json(found))
     else:
         print(describe(found), flush=True)
-    if found["problems"]:
-        raise InputError("\n".join(found["problems"]))
+    if found.problems:
+        raise InputError("\n".join(found.problems))

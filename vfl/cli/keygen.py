@@ -1,11 +1,11 @@
 """`vfl keygen`: a party's key and certificate."""
 
-import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from vfl.cli.arguments import emit, say
 
 
 def command(
@@ -30,11 +30,10 @@ def command(
         "fingerprint": certificate.fingerprint,
         "expires": f"{certificate.leaf.not_valid_after_utc:%Y-%m-%d}",
     }
-    print(
+    say(
         "Wrote {key}: keep it on this host.\n"
         "Wrote {certificate}, valid until {expires}: give it to your partners.\n"
-        "Its SHA-256 fingerprint, for them to compare: {fingerprint}".format(**made),
-        file=sys.stderr,
+        "Its SHA-256 fingerprint, for them to compare: {fingerprint}".format(**made)
     )
     if as_json:
-        print(json.dumps(made))
+        emit(made)

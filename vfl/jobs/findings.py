@@ -1,73 +1,62 @@
 """What `vfl check` found, in words."""
 
 import textwrap
-from collections.abc import Mapping
-from typing import Any
 
 from parties.data.names import counted, quoted
+from vfl.jobs.check import Findings, Local
 from vfl.plan.disclosure import Disclosure, summary_text
 
 _MOST_CLASSES = 20
 
 
-def describe(found: Mapping[str, Any]) -> str:
-    """The text of `vfl.jobs.check.to_json`, less its problems, which are errors."""
-    disclosure = found["disclosure"]
-    parts = [summary_text(disclosure["summary"])]
-    parts += [_party(name, party) for name, party in found["parties"].items()]
-    parts += [
-        str(Disclosure(disclosure["title"], disclosure["sections"])),
-        _estimate(found),
-        *map(_warning, found["notes"]),
-    ]
+def describe(found: Findings) -> str:
+    """The findings as text, less their problems, which are errors."""
+    parts = [summary_text(found.disclosure.summary)]
+    parts += [_party(name, party) for name, party in found.parties.items()]
+    parts += [str(Disclosure(found.disclosure.title, found.disclosure.sections)), _estimate(found)]
+    parts += [_wrap(f"Warning: {note}", "") for note in found.notes]
     return "\n\n".join(filter(None, parts))
 
 
-def _party(name: str, party: Mapping[str, Any]) -> str:
-    rows = [(column, "ID", "compared as text") for column in party["id_columns"]]
-    if label := party["label"]:
-        rows.append((label["name"], "label", f"{label['task']}, since {label['reason']}"))
-        if classes := label["classes"]:
-            listed = ", ".join(map(quoted, classes[:_MOST_CLASSES])) + ", ..." * (
-                len(classes) > _MOST_CLASSES
-            )
-            rows.append(("", "", f"classes: {listed}" + " (the positive one)" * (label["task"] == "binary")))
-    for column in party["columns"]:
-        fate = f"left out: {column['left_out']}" if column["left_out"] else column["treatment"]
-        rows.append((column["name"], column["kind"], fate))
+def _party(name: str, party: Local) -> str:
+    table, target, preprocessor, origin = party.table, party.target, party.preprocessor, party.table.origin
+    rows = [(origin.header.names[position], "ID", "compared as text") for position in origin.id_positions]
+    if target and table.labels:
+        rows.append((table.labels.name, "label", f"{target.task}, since {target.reason}"))
+        if classes := target.classes:
+            listed = ", ".join(map(quoted, classes[:_MOST_CLASSES]))
+            listed += ", ..." * (len(classes) > _MOST_CLASSES)
+            rows.append(("", "", f"classes: {listed}" + " (the positive one)" * (target.task == "binary")))
+    for column in preprocessor.columns:
+        fate = f"left out: {column.reason}" if column.reason else str(column.treatment)
+        rows.append((column.name, column.kind, fate))
     shown = [quoted(row[0])[1:-1] for row in rows]
     width = max(map(len, shown))
-    features = sum(len(column["features"]) for column in party["columns"])
+    features = len(preprocessor.feature_names)
     lines = [
-        f'"{name}": {party["file"]} ({party["read_as"]}), {counted(party["rows"], "row")}, '
+        f'"{name}": {table.source} ({origin.reader.describe()}), {counted(len(table), "row")}, '
         f"giving {counted(features, 'feature')}",
         *(f"  {text:<{width}}  {kind:<8}  {fate}" for text, (_, kind, fate) in zip(shown, rows, strict=True)),
-        _wrap(party["id_hint"], "  "),
-        *(_wrap(f"Warning: {note}", "  ") for note in party["notes"]),
+        _wrap(table.id_hint(), "  "),
+        *(_wrap(f"Warning: {note}", "  ") for note in table.notes + preprocessor.notes),
     ]
     return "\n".join(lines)
 
 
-def _estimate(found: Mapping[str, Any]) -> str:
-    plan, estimate, lines = found["plan"], found["estimate"], []
-    if found["common_rows"] is not None:
-        lines.append(f"  rows: {found['common_rows']:,} in common")
-    elif estimate["seconds"] is not None:
+def _estimate(found: Findings) -> str:
+    plan, cost, lines = found.plan, found.estimate, []
+    if found.common is not None:
+        lines.append(f"  rows: {found.common:,} in common")
+    elif cost:
         lines.append("  assuming that all rows match, and that partners elsewhere have tables of this size")
     if plan:
-        lines.append(
-            f"  training: {counted(plan['epochs'], 'epoch')} over {counted(plan['rows'], 'row')}, "
-            f"in batches of {plan['batch_size']:,}"
-        )
-    if estimate["seconds"] is not None:
-        lines.append(f"  time: {_duration(estimate['seconds'])} on machines like this one, over a fast link")
-        lines.append(f"  traffic: {_size(estimate['bytes_sent'])} in all")
-    lines += [f'  memory: {_size(size)} for "{name}"' for name, size in estimate["memory_bytes"].items()]
+        epochs, rows = counted(plan.epochs, "epoch"), counted(plan.rows, "row")
+        lines.append(f"  training: {epochs} over {rows}, in batches of {plan.smallest_batch:,}")
+    if cost:
+        lines.append(f"  time: {_duration(round(cost.seconds))} on machines like this one, over a fast link")
+        lines.append(f"  traffic: {_size(cost.bytes)} in all")
+    lines += [f'  memory: {_size(size)} for "{name}"' for name, size in found.memory.items()]
     return "\n".join(["Rough estimate:", *lines]) if lines else ""
-
-
-def _warning(note: str) -> str:
-    return _wrap(f"Warning: {note}", "")
 
 
 def _wrap(text: str, indent: str) -> str:

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from parties.data import write_csv
 from parties.errors import InputError
@@ -44,10 +43,8 @@ def deploy(folder: Path, data: Sequence[str], job: Job | None, only: str | None)
         raise InputError(f"With --as {only}, give that party's file and no other: --data {only}=FILE.")
     if job and only:
         model = model.trained_by(job.roster)
-    parties = {}
-    for name, file in files.items():
-        keys: dict[str, Any] = job.own_keys(name) if job and name in job.sections else {}
-        parties[name] = NewRows(file, keys)
+    keys = {name: job.own_keys(name) for name in files if job and name in job.sections}
+    parties = {name: NewRows(file, keys.get(name, {})) for name, file in files.items()}
     model.requests(parties)  # wrong names and keys are refused before any link is made
     return Deployment(model, parties, job.runner(only) if job else Processes())
 

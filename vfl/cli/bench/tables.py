@@ -21,13 +21,11 @@ def command(
 
     say(f"Timing both readers on {data or 'a generated table'} ...")
     result = run(rows, columns, data, id_column, repeats)
-    seconds, ratios = result["seconds"], result["ratios"]
-    size = {name: f"{count / 1e6:,.0f} MB" for name, count in result["bytes"].items()}
-    say(f"{result['rows']:,} rows of {result['columns']:,} columns, {size['table']} as a DataFrame")
+    seconds, ratios = result.seconds, result.ratios
+    size = {name: f"{count / 1e6:,.0f} MB" for name, count in result.bytes.items()}
+    say(f"{result.rows:,} rows of {result.columns:,} columns, {size['table']} as a DataFrame")
     say(f"pandas.read_csv   {seconds['pandas']:6.2f} s, peak {size['pandas_peak']}")
-    say(
-        f"read and prepare  {seconds['vfl']:6.2f} s, peak {size['vfl_peak']}, {result['features']:,} features"
-    )
+    say(f"read and prepare  {seconds['vfl']:6.2f} s, peak {size['vfl_peak']}, {result.features:,} features")
     say(f"That is {ratios['time']:.1f} times the time, and {ratios['memory']:.1f} times the table's memory.")
     if as_json:
         emit(result)
