@@ -71,12 +71,10 @@ _refuse_shadows()
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return importlib.import_module(f"vfl.{name}")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(module), name)
-    raise AttributeError(f"module 'vfl' has no attribute {name!r}")
+    return importlib.import_module("vfl.lazy").submodules(__name__)(name)
 
 
 def __dir__() -> list[str]:

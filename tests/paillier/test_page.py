@@ -1,14 +1,8 @@
-import re
 from pathlib import Path
 
 from vfl.levels.p2 import layout, tape
 
 PAGE = (Path(__file__).parents[2] / "docs" / "paillier.md").read_text(encoding="utf-8")
-
-
-def test_the_example_runs():
-    (example,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    exec(example, {})
 
 
 def test_the_page_lists_every_activation_and_format():

@@ -1,0 +1,17 @@
+"""Submodules that are imported on first use, so that `import vfl` is quick and yet reaches all of them."""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+
+def submodules(package: str) -> Callable[[str], ModuleType]:
+    """A `__getattr__` for the package, which imports the submodule that is asked for."""
+
+    def load(name: str) -> ModuleType:
+        if not name.isidentifier() or name.startswith("_") or not find_spec(f"{package}.{name}"):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return import_module(f"{package}.{name}")
+
+    return load
