@@ -37,7 +37,8 @@ def load(
 
     With a `preprocessor`, only the columns that it uses are read, as the kinds that training decided.
     """
-    source = Source(data, spec, name, ids, labels)
+    learned = preprocessor.styles if preprocessor else {}
+    source = Source(data, spec, name, ids, labels, learned.get("encoding"))
     label = _label_position(source, required=preprocessor is None)
     if preprocessor is None:
         wanted, left_out = _training_columns(source, spec, label)
@@ -59,7 +60,7 @@ def load(
 
     # In training, rows that cannot match have no say in a column's kind. A row of units is one of them.
     unused = to_numpy(canonical.is_null(), np.bool_) if canonical.null_count and not preprocessor else None
-    styles = Styles(source, spec, preprocessor.styles if preprocessor else {})
+    styles = Styles(source, spec, learned)
     pending: dict[int, PendingColumn] = {}
     for position, (column, kind) in wanted.items():
         collector = collectors[position]

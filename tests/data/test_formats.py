@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import io
+import json
 import lzma
 import subprocess
 import sys
@@ -15,7 +16,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from parties.data import TableSpec, Target, limits, scan
+from parties.data import Preprocessor, TableSpec, Target, limits, scan
+from parties.data.names import fold
 from parties.data.read import decoding
 from parties.errors import InputError
 from tests.data.reading import customers, prepared, read, saved, values
@@ -128,26 +130,57 @@ def test_text_files(tmp_path, blocks, clean, form):
 @pytest.mark.parametrize(
     ("city", "encoding"),
     [
-        *(
-            (city, "gb18030")
-            for city in ("北京", "男", "A级", "A型", "São Paulo", "乌鲁木齐市 3 号", "喆园小区")
-        ),
+        *((city, "gb18030") for city in ("北京", "São Paulo", "乌鲁木齐市 3 号", "喆园小区")),
         *((city, "cp1252") for city in ("Müller", "Conceição", "Größe", "CONCEIÇÃO", "€ 5", "Île", "l’été")),
+        *((city, "cp1252") for city in ("£5", "Tromsø")),
+        ("Москва и Тверь", "cp1251"),
+        ("とうきょう", "cp932"),
+        ("서울특별시 똠방각하", "cp949"),
     ],
 )
-def test_legacy_encodings_are_told_apart(tmp_path, city, encoding):
+def test_an_older_encoding_is_guessed_and_the_warning_shows_the_text(tmp_path, city, encoding):
     given = customers(city=city)
     table = read(saved(tmp_path, text(given).encode(encoding)))
     assert values(table, "city")[1] == given["city"].tolist()
+    assert city in table.notes[0]
     assert "set encoding" in table.notes[0]
 
 
-@pytest.mark.parametrize(("city", "encoding"), [("Москва и Тверь", "cp1251"), ("とうきょう", "shift_jis")])
-def test_other_encodings_need_the_key(tmp_path, city, encoding):
-    path = saved(tmp_path, text(customers(city=city)).encode(encoding))
-    with pytest.raises(InputError, match="set encoding"):
-        read(path)
-    assert city in values(read(path, encoding=encoding), "city")[1]
+@pytest.mark.parametrize("city", ["男", "A级", "A型"])
+def test_a_wrong_guess_shows_in_the_warning_and_the_key_mends_it(tmp_path, city):
+    path = saved(tmp_path, text(customers(city=city)).encode("gb18030"))
+    guessed, told = read(path), read(path, encoding="gb18030")
+    (seen,) = set(values(guessed, "city")[1]) - {"Paris, TX", "Rome"}
+    assert fold(seen) in fold(guessed.notes[0])
+    assert city in values(told, "city")[1]
+    assert not told.notes
+
+
+def test_a_file_of_two_encodings_shows_its_garbled_part(tmp_path):
+    content = "id,x\na,Müller\nb,Größe\n".encode("cp1252") + "c,café\n".encode()
+    table = read(saved(tmp_path, content))
+    assert values(table)[1][2] != "café"
+    assert values(table)[1][2] in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "warned"), [("gb18030", True), ("utf-8", False), ("utf-8-sig", False), ("utf-16", False)]
+)
+def test_the_training_encoding_replaces_the_guess(tmp_path, encoding, warned):
+    training = text(customers(city="男").replace("Rome", "乌鲁木齐市")).encode("gb18030")
+    stored = json.dumps(prepared(read(saved(tmp_path, training)))[0].to_json())
+    new = customers(city="男").replace("Rome", "Paris, TX")  # too little for a guess
+    path = saved(tmp_path, text(new).encode(encoding))
+    table = read(path, preprocessor=Preprocessor.from_json(json.loads(stored)))
+    assert values(table, "city")[1] == new["city"].tolist()
+    assert ["gb18030, as in training" in note for note in table.notes] == [True] * warned
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_model_that_was_trained_on_unicode_leaves_the_guess(tmp_path, encoding):
+    preprocessor, features = prepared(read(saved(tmp_path, text(customers()).encode(encoding))))
+    table = read(saved(tmp_path, text(customers()).encode("cp1252")), preprocessor=preprocessor)
+    assert np.array_equal(preprocessor.transform(table, np.arange(len(table))), features)
 
 
 def test_a_first_accent_far_down_decides_the_encoding(tmp_path):
@@ -256,7 +289,7 @@ def test_keys_settle_the_layout(tmp_path):
         ('id,x\na,"1\nb,2\nc,"3\nd,4\n', "quote opens on row 2"),
         ('id,x\na,1\nb,"2\n', "quote opens on row 3"),
         ("id,x\na,1\nb,2\0\n", "NUL byte on line 3"),
-        ("id,x\na,é\n".encode() + b"b,\xe9\n", "encoding"),
+        (("id,x\n" + "a,é\n" * 4).encode() + b"b,\xe9\n", "line 6 is not utf-8.*set encoding"),
         (b"\xef\xbb\xbfid,x\na,1\nb,\xe9\n", "line 3 is not utf-8"),
         (bytes(range(256)) * 20, "not a table"),
         (gzip.compress(b"id,x\n" + b"a,1\n" * 99)[:-9], "Cannot read"),

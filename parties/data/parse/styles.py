@@ -37,9 +37,11 @@ class Styles:
             self._proved["decimal"].add(mark)
 
     def known(self) -> dict[str, str]:
-        """The separator, and the styles that the job gives or the whole file agrees on."""
+        """The separator, any older encoding, and the styles that the job gives or all columns agree on."""
         agreed = {key: min(styles) for key, styles in self._proved.items() if len(styles) == 1}
         agreed["separator"] = self._source.separator or ""
+        if not self._source.encoding.startswith("utf"):
+            agreed["encoding"] = self._source.encoding
         return agreed | {key: style for key, style in self._given.items() if style}
 
     def where(self, name: str, cells: Cells, which: Flags | int) -> str:

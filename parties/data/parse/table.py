@@ -37,7 +37,7 @@ class Table:
     representative: Rows  # for each row, the row whose score it takes, or -1
     columns: list[Column]
     labels: Labels | None
-    styles: dict[str, str]  # the decimal mark and date order, where known
+    styles: dict[str, str]  # the separator, encoding, decimal mark and date order, where known
 
     def __len__(self) -> int:
         return len(self.ids)

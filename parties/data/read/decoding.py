@@ -7,8 +7,8 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from parties.data.limits import MAX_LINE_BYTES, MAX_UNPACKING, check_size, check_unpacked
+from parties.data.names import quoted
 from parties.errors import InputError
 
 BLOCK_BYTES = 4 << 20
@@ -30,7 +31,8 @@ _MARKS = (
     ("\ufeff".encode("gb18030"), "gb18030"),
 )
 _COMPRESSIONS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
-_HIGH_RUN = re.compile(rb"[\x80-\xff]+")
+# On the web, whose names chardetng uses, these mean Windows' larger sets.
+_WINDOWS_NAMES = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950"}
 _SURVEY_BYTES = 1 << 18
 _SAMPLE_LINES = 5_000
 
@@ -40,8 +42,8 @@ def check_packing(path: Path, source: str) -> None:
     deque(_chunks(path, source, _SURVEY_BYTES, while_dense=True), 0)
 
 
-def detect_encoding(path: Path, source: str, given: str | None, notes: list[str]) -> str:
-    """A byte-order mark decides, then the job, then the bytes of the whole file."""
+def detect_encoding(path: Path, source: str, given: str | None, trained: str | None, notes: list[str]) -> str:
+    """A byte-order mark decides, then the job. If the file is no UTF, the training file's, or a guess."""
     head = next(_chunks(path, source, 4096), b"")
     for mark, encoding in _MARKS:
         if head.startswith(mark):
@@ -53,10 +55,25 @@ def detect_encoding(path: Path, source: str, given: str | None, notes: list[str]
         return "utf-16-le" if odd > even else "utf-16-be"
     if sum(byte < 9 for byte in head) > 1 + len(head) // 200:
         raise InputError(f"{source} is not a table. Give a CSV, TSV, Parquet or xlsx file.")
-    if _is_utf8(path, source):
+    if _is_utf8(_chunks(path, source, _SURVEY_BYTES)):
         return "utf-8"
-    encoding = _legacy_encoding(_foreign_lines(path, source), source)
-    notes.append(f"{source} is not UTF-8 and was read as {encoding}. If that is wrong, set encoding.")
+    blocks = (block for block in _whole_lines(_chunks(path, source)) if not block.isascii())
+    foreign = (line for block in blocks for line in block.splitlines() if not line.isascii())
+    lines = list(islice(foreign, _SAMPLE_LINES))
+    utf8 = [line for line in lines if _is_utf8([line])]
+    if len(utf8) >= 0.8 * len(lines):  # a damaged file, though a short Chinese word can pass by chance
+        return "utf-8"  # reading it names the line
+    import chardetng_py
+
+    # Without the hint of a Western domain, "£5" is taken for Polish.
+    encoding = trained or chardetng_py.detect(b"\n".join(lines), tld=b"uk")
+    encoding = _WINDOWS_NAMES.get(encoding, encoding)
+    shown = (utf8 or lines)[0].decode(encoding, "replace")  # a mixed file shows its garbled part
+    start = max(0, len(re.split(r"[^\0-\x7f]", shown, maxsplit=1)[0]) - 20)
+    notes.append(
+        f"{source} is not UTF-8 and was read as {encoding}{', as in training' if trained else ''}, which "
+        f'gives {quoted(shown[start:])}. If that is wrong, set encoding, such as "cp1252" or "gb18030".'
+    )
     return encoding
 
 
@@ -167,69 +184,13 @@ def _undecodable(source: str, encoding: str, line: int) -> InputError:
     )
 
 
-def _decode(data: bytes, encoding: str) -> str | None:
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return None
-
-
-def _is_utf8(path: Path, source: str) -> bool:
+def _is_utf8(chunks: Iterable[bytes]) -> bool:
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        for chunk in _chunks(path, source, _SURVEY_BYTES):
+        for chunk in chunks:
             if not chunk.isascii() or decoder.getstate()[0]:
                 decoder.decode(chunk)
         decoder.decode(b"", final=True)
     except UnicodeDecodeError:
         return False
     return True
-
-
-def _foreign_lines(path: Path, source: str) -> list[bytes]:
-    lines: list[bytes] = []
-    for block in _whole_lines(_chunks(path, source)):
-        if not block.isascii():
-            lines += [line for line in block.splitlines() if not line.isascii()]
-        if len(lines) >= _SAMPLE_LINES:
-            break
-    return lines[:_SAMPLE_LINES]
-
-
-def _legacy_encoding(lines: list[bytes], source: str) -> str:
-    """Whichever of two encodings gives plausible text. Many files decode without error in both."""
-    sample = b"\n".join(lines)
-    # Lines that are good UTF-8 mean a damaged or mixed file, though a short Chinese word can pass by chance.
-    good = sum(_decode(line, "utf-8") is not None for line in lines)
-    if not good and _looks_western(sample):
-        return "windows-1252"
-    if good < 0.8 * len(lines) and _looks_chinese(sample):
-        return "gb18030"
-    raise InputError(
-        f"{source} is not UTF-8 throughout, and its encoding is unclear. Save it as UTF-8, or set "
-        'encoding, such as "cp1252" (Western), "gb18030" (Chinese) or "cp1251" (Cyrillic).'
-    )
-
-
-def _looks_western(sample: bytes) -> bool:
-    """Accents and signs come singly, or by twos and threes within a Latin word or beside a number."""
-    text = _decode(sample, "cp1252")
-    if text is None:
-        return False
-    plausible = []
-    for run in _HIGH_RUN.finditer(sample):
-        start, stop = run.span()
-        word, around = text[start:stop], text[max(start - 1, 0) : start] + text[stop : stop + 1]
-        # Two capitals are also the bytes of a common Chinese character, so they need letters on both sides.
-        letters = sum(map(str.isalpha, around))
-        accents = word.isalpha() and ((word.islower() and letters > 0) or (word.isupper() and letters > 1))
-        signs = any(sign in word for sign in "\xa0€‘’“”–—…")
-        plausible.append(len(word) == 1 or (len(word) <= 3 and (accents or signs)))
-    return sum(plausible) >= 0.9 * len(plausible)
-
-
-def _looks_chinese(sample: bytes) -> bool:
-    """Most characters are the everyday ones of GB2312, or take four bytes, as in no other encoding."""
-    wide = Counter(re.sub(r"[\x00-\x7f]", "", _decode(sample, "gb18030") or ""))
-    telling = (char for char in wide if char.encode("gb2312", "ignore") or len(char.encode("gb18030")) == 4)
-    return sum(wide[char] for char in telling) > wide.total() / 2

@@ -36,13 +36,15 @@ _REMARK = re.compile(r"#.*|```\w*|[-=+]{3,}|[^,;\t| ]* [^,;\t|]*")
 class Delimited:
     """A text file's header, and its rows below that. Empty lines come as rows, or are noted in `blanks`."""
 
-    def __init__(self, path: Path, source: str, spec: TableSpec, notes: list[str]) -> None:
+    def __init__(
+        self, path: Path, source: str, spec: TableSpec, notes: list[str], trained: str | None
+    ) -> None:
         self.path, self.source, self.notes = path, source, notes
         self._topics: set[str] = set()
         self.blanks = array("q")  # for each empty line that was left out, the rows given before it
         self._room = 0  # for the cells that short rows lack
         check_packing(path, source)
-        self.encoding = detect_encoding(path, source, spec.encoding, notes)
+        self.encoding = detect_encoding(path, source, spec.encoding, trained, notes)
         head = next(self._blocks(), b"")
         declared = _DECLARED.match(head)
         count = SAMPLE_ROWS + (spec.header_row or 0)

@@ -45,9 +45,20 @@ class Reader(Protocol):
 
 
 class Source:
-    """A table that can be read as often as needed, without its empty rows and repeated headers."""
+    """A table that can be read as often as needed, without its empty rows and repeated headers.
 
-    def __init__(self, data: Any, spec: TableSpec, name: str, ids: Any = None, labels: Any = None) -> None:
+    `trained` is the encoding of a model's training file, which takes the place of a guess.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        spec: TableSpec,
+        name: str,
+        ids: Any = None,
+        labels: Any = None,
+        trained: str | None = None,
+    ) -> None:
         self.notes: list[str] = []
         self.id_names, self.label_name = spec.id_columns, spec.label_column
         self.array: NDArray[Any] | None = None  # features that are not columns, such as images
@@ -62,7 +73,7 @@ class Source:
                 )
             path = Path(data).expanduser()
             self.name = path.name or str(path)
-            self.reader = _open_file(path, self.name, spec, self.notes)
+            self.reader = _open_file(path, self.name, spec, self.notes, trained)
         else:
             self.name = f"{name}'s table"
             self.reader = self._open_frame(data, spec, ids, labels)
@@ -85,6 +96,10 @@ class Source:
     @property
     def separator(self) -> str | None:
         return self.reader.separator if isinstance(self.reader, Delimited) else None
+
+    @property
+    def encoding(self) -> str:
+        return self.reader.encoding if isinstance(self.reader, Delimited) else "utf-8"
 
     def is_unnamed(self, position: int) -> bool:
         return bool(_UNNAMED.fullmatch(self.header.names[position]))
@@ -212,18 +227,19 @@ def check_limits(path: Path, spec: TableSpec) -> None:
         check_packing(path, source)
 
 
-def _open_file(path: Path, source: str, spec: TableSpec, notes: list[str]) -> Reader:
-    kind = _reader_for(path)
-    try:
+def _open_file(path: Path, source: str, spec: TableSpec, notes: list[str], trained: str | None) -> Reader:
+    if (kind := _reader_for(path)) is not None:
         return kind(path, source, spec, notes)
+    try:
+        return Delimited(path, source, spec, notes, trained)
     except InputError as error:
-        if kind is Delimited and (named := unsupported_format(source, _head(path))):
+        if named := unsupported_format(source, _head(path)):
             raise named from error
         raise
 
 
-def _reader_for(path: Path) -> type[Delimited] | type[Parquet] | type[Sheet]:
-    """Chooses by the file's first bytes, since names often lie."""
+def _reader_for(path: Path) -> type[Parquet] | type[Sheet] | None:
+    """Chooses by the file's first bytes, since names often lie. None means text."""
     try:
         if not path.exists():
             near = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -242,7 +258,7 @@ def _reader_for(path: Path) -> type[Delimited] | type[Parquet] | type[Sheet]:
         if isinstance(error, InputError):
             raise
         raise InputError(f"Cannot read {path}: {error}. Check the file and its permissions.") from error
-    return Sheet if workbook else Delimited
+    return Sheet if workbook else None
 
 
 def _head(path: Path) -> bytes:
