@@ -18,7 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parties.crypto import okvs
-from parties.crypto.randomness import Stream, derive
+from parties.crypto.randomness import Stream
+from parties.crypto.sealing import derive_key
 from parties.crypto.symmetric import Blocks, encrypt
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Channel, Message
 from parties.net.pairwise import agree_seeds
@@ -49,7 +50,9 @@ def active(context: AlignContext, buckets: Buckets, query: Prf) -> Index:
 def passive(context: AlignContext, buckets: Buckets, serve: Prf) -> Index:
     net, peer = context.net, context.net.active
     cells = okvs.table_size(buckets.capacity(context.sizes[net.name]))
-    pair_keys = [derive("zero shares", seed) for name, seed in agree_seeds(net).items() if name != peer.peer]
+    pair_keys = [
+        derive_key("zero shares", seed) for name, seed in agree_seeds(net).items() if name != peer.peer
+    ]
     program = partial(_program, context.seed("share slots"), pair_keys, cells)
     values = serve(context, peer, buckets, context.sizes[peer.peer])
     for table in context.workers.map(program, values, buckets, ahead=WINDOW // 2):

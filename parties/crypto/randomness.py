@@ -15,7 +15,10 @@ _ZEROS = memoryview(bytes(1 << 16))
 
 
 def derive(purpose: str, *parts: bytes | memoryview) -> bytes:
-    """A seed for one purpose. Parts carry their lengths, so that no two lists of them collide."""
+    """A seed for one purpose. Parts carry their lengths, so that no two lists of them collide.
+
+    Stored runs depend on this hash and on each purpose, so neither may change. See also `sealing.derive_key`.
+    """
     digest = hashlib.sha256()
     for part in (purpose.encode(), *parts):
         digest.update(memoryview(part).nbytes.to_bytes(8, "little"))

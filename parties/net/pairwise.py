@@ -9,7 +9,7 @@ import secrets
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-from parties.crypto.randomness import derive
+from parties.crypto.sealing import derive_key
 from parties.errors import PeerError
 from parties.net.message import ACTIVE, PASSIVE, Array, Message
 from parties.net.network import Network
@@ -40,5 +40,5 @@ def agree_seeds(net: Network) -> dict[str, bytes]:
                 shared = secret.exchange(X25519PublicKey.from_public_bytes(key.tobytes()))
             except ValueError:
                 raise PeerError(name, "protocol", "its public key is of low order") from None
-            seeds[name] = derive("pairwise seed", shared, keys.tobytes())
+            seeds[name] = derive_key("pairwise seed", shared, keys.tobytes())
     return seeds

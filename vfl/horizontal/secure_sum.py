@@ -15,12 +15,11 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
-from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from numpy.typing import NDArray
 
-from parties.crypto.randomness import Stream, derive
+from parties.crypto.randomness import Stream
+from parties.crypto.sealing import TAG_BYTES, derive_key, seal, unseal
 from parties.errors import DivergedError
 from vfl.horizontal import shamir
 
@@ -28,7 +27,7 @@ Octets: TypeAlias = NDArray[np.uint8]
 Words: TypeAlias = NDArray[np.uint64]
 
 KEYS_BYTES = 64
-SEALED_BYTES = 2 * shamir.BYTES + 16
+SEALED_BYTES = 2 * shamir.BYTES + TAG_BYTES
 SCALE = 2.0**28
 
 
@@ -58,13 +57,11 @@ class Summand:
         """From everyone's keys, a sealed pair of shares for each of them."""
         present, own = _present(keys, self._threshold), _key(self._c)
         self._keys = keys
-        self._seals = {v: AESGCM(_agree("seal", own, keys[v, :32])) for v in present}
+        self._seals = {v: _agree("seal", own, keys[v, :32]) for v in present}
         s, b = (shamir.split(secret, self._threshold, len(keys)) for secret in (self._s, self._b))
         sealed = np.zeros((len(keys), SEALED_BYTES), np.uint8)
         for v in present:
-            sealed[v] = _octets(
-                self._seals[v].encrypt(_nonce(self._index), _bytes(s[v]) + _bytes(b[v]), None)
-            )
+            sealed[v] = _octets(seal(self._seals[v], _nonce(self._index), _bytes(s[v]) + _bytes(b[v])))
         return sealed
 
     def mask(self, sealed: Octets, x: Words) -> Words:
@@ -72,8 +69,8 @@ class Summand:
         masked, own = x + _self_mask(self._b, len(x)), _key(self._s)
         for v in _present(sealed, self._threshold):
             try:
-                self._held[v] = _octets(self._seals[v].decrypt(_nonce(v), sealed[v].tobytes(), None))
-            except (InvalidTag, KeyError):
+                self._held[v] = _octets(unseal(self._seals[v], _nonce(v), sealed[v].tobytes()))
+            except (ValueError, KeyError):
                 raise ValueError("a sealed share does not open") from None
             if v != self._index:
                 _add_pair_mask(masked, own, self._keys[v], self._index < v)
@@ -160,7 +157,7 @@ def _present(rows: Octets | NDArray[np.bool_], threshold: int) -> list[int]:
 
 
 def _self_mask(seed: int, length: int) -> Words:
-    return Stream(derive("secure sum: own mask", _bytes(seed))).words(length)
+    return Stream(derive_key("secure sum: own mask", _bytes(seed))).words(length)
 
 
 def _add_pair_mask(x: Words, own: X25519PrivateKey, keys: Octets, first: bool) -> None:
@@ -169,11 +166,13 @@ def _add_pair_mask(x: Words, own: X25519PrivateKey, keys: Octets, first: bool) -
 
 
 def _agree(purpose: str, own: X25519PrivateKey, public: Octets) -> bytes:
-    return derive(f"secure sum: {purpose}", own.exchange(X25519PublicKey.from_public_bytes(public.tobytes())))
+    return derive_key(
+        f"secure sum: {purpose}", own.exchange(X25519PublicKey.from_public_bytes(public.tobytes()))
+    )
 
 
 def _key(secret: int) -> X25519PrivateKey:
-    return X25519PrivateKey.from_private_bytes(derive("secure sum: key", _bytes(secret)))
+    return X25519PrivateKey.from_private_bytes(derive_key("secure sum: key", _bytes(secret)))
 
 
 def _nonce(sender: int) -> bytes:

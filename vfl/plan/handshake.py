@@ -12,7 +12,7 @@ from parties.errors import TermsError
 from parties.net import ACTIVE, DEALER, PASSIVE, Json, Message, Network
 from vfl.plan.options import to_json
 
-PROTOCOL = 3  # rises whenever two releases could not work together
+PROTOCOL = 4  # rises whenever two releases could not work together
 
 _ANYONE = ACTIVE | PASSIVE | DEALER
 HELLO = Message("hello", _ANYONE, _ANYONE, Json(dict[str, str], limit=1 << 16))
