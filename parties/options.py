@@ -26,10 +26,8 @@ class Refusal:
 def check_fields(options: Any, *names: str) -> None:
     """Checks the named fields, or all, strictly. NumPy's scalars become Python's, and lists become tuples."""
     for name in names or [field.name for field in dataclasses.fields(options)]:
-        (adapter, refusal), value = (
-            _rule(typing.cast(Any, type(options)), name),
-            _plain(getattr(options, name)),
-        )
+        adapter, refusal = _rule(typing.cast(Any, type(options)), name)
+        value = _plain(getattr(options, name))
         try:
             object.__setattr__(options, name, adapter.validate_python(value, strict=True))
         except ValidationError as error:

@@ -1,6 +1,7 @@
 """The one validator, and the messages of the options in `parties` and `psi` that it checks."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -55,6 +56,12 @@ def test_a_field_may_have_its_own_message(kind, keys, message):
     with pytest.raises(InputError) as refusal:
         kind(**keys)
     assert str(refusal.value).startswith(message)
+
+
+@pytest.mark.parametrize("seconds", [True, 1, np.float32(1), Fraction(1)])
+def test_every_number_that_the_release_took_as_a_timeout_is_taken(seconds):
+    hosts = HOSTS(timeout=seconds, connect_timeout=seconds)
+    assert hosts.timeout == hosts.connect_timeout == Processes(seconds).timeout == 1
 
 
 def test_a_set_beyond_the_limit_of_its_method_is_refused():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Protocol, TypeVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from parties.errors import PeerError
 from parties.net import Network, Roster
@@ -13,8 +13,10 @@ T = TypeVar("T")
 
 Program = Callable[[Network], T]  # a party: a blocking function of its own data and its channels
 Observer = Callable[[str, object], None]  # a party's name, and what it passed to `Network.notify`
+# Release 0.1.0 took True for one second.
+Seconds = Annotated[float, BeforeValidator(lambda value: 1 if value is True else value)]
 Timeout = Annotated[
-    float, Field(ge=1, le=86_400), Refusal("`{name}` is {value}. Give a number of seconds from 1 to 86400.")
+    Seconds, Field(ge=1, le=86_400), Refusal("`{name}` is {value}. Give a number of seconds from 1 to 86400.")
 ]
 
 

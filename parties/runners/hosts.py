@@ -17,7 +17,7 @@ from parties.net import Network, Roster
 from parties.net.stream import StreamLink
 from parties.net.transport import FLUSH_SECONDS, Dialler, Endpoint, Listener
 from parties.options import Refusal, check_fields
-from parties.runners.base import Observer, Program, Timeout
+from parties.runners.base import Observer, Program, Seconds, Timeout
 from parties.runners.sites import Routes, Site, plan_routes
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Hosts:
     active: str
     dealer: str | None = None
     timeout: Timeout = 60.0
-    connect_timeout: Annotated[float, Field(gt=0), _POSITIVE] = 300.0
+    connect_timeout: Annotated[Seconds, Field(gt=0), _POSITIVE] = 300.0
 
     def __post_init__(self) -> None:
         for party in (self.name, self.active, self.dealer):

@@ -1,16 +1,15 @@
 """Options: frozen dataclasses that check their own fields, and that a job file can spell as tables."""
 
 import dataclasses
-import functools
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypeVar
 
-import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import Field
 
 from parties.errors import InputError, suggest
+from parties.options import check_fields
 
 T = TypeVar("T")
 
@@ -27,13 +26,7 @@ class Option:
     kind: ClassVar[str]
 
     def __post_init__(self) -> None:
-        for name, adapter in _adapters(typing.cast(type, type(self))).items():
-            value = _plain(getattr(self, name))
-            try:
-                object.__setattr__(self, name, adapter.validate_python(value, strict=True))
-            except ValidationError as error:
-                problem = error.errors()[0]["msg"].replace("Input should", "it should")
-                raise InputError(f"{name} = {value!r} is not valid: {problem}.") from None
+        check_fields(self)
 
 
 def to_json(value: Any) -> Any:
@@ -75,20 +68,3 @@ def choose(registry: Mapping[str, type[T]], value: Any, what: str) -> T:
         if name.casefold() == kind.strip().casefold():
             return build(option, table, f"The {what} {name}")
     raise InputError(f'There is no {what} "{kind}". Choose from: {", ".join(registry)}.')
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's scalars and TOML's lists, as strict validation wants them."""
-    if isinstance(value, np.generic):
-        return value.item()
-    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
-
-
-@functools.cache
-def _adapters(kind: type[Option]) -> dict[str, TypeAdapter[Any]]:
-    hints = typing.get_type_hints(kind, include_extras=True)
-    config = ConfigDict(arbitrary_types_allowed=True)  # pydantic takes none for a dataclass
-    return {
-        name: TypeAdapter(hints[name], config=None if dataclasses.is_dataclass(hints[name]) else config)
-        for name in (field.name for field in dataclasses.fields(kind))
-    }
