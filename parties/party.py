@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from parties.data import TableSpec
 from parties.errors import InputError, suggest
@@ -32,7 +32,11 @@ class Party:
 
 
 class Dealer(Party):
-    """Hands out correlated randomness for shares. It holds no data and must collude with nobody."""
+    """Hands out correlated randomness for shares. It holds no data and must collude with nobody.
+
+    Args:
+        name: the dealer's name in the run, and in `Hosts`. No other party may have it.
+    """
 
     role = "dealer"
 
@@ -40,20 +44,45 @@ class Dealer(Party):
         super().__init__(name)
 
 
-class Holder(Party):
-    """A party with data.
+_HOLDER_PARAMETERS = """
 
     Args:
-        data: a DataFrame, a path, or an array or tensor with `ids` beside it.
-        id_column: the column, or columns, that identify a row.
-        bottom: any torch module, or the widths of hidden layers. A module is copied, never changed.
+        name: the party's name, which also names its folder: up to 63 letters, digits, "_", "-" and ".".
+        data: the table: a path, a DataFrame, or an array or tensor with `ids` beside it.
+        id_column: the column, or columns, that identify a row; "id" by default.
+        label_column: the column to predict. Only the active party has one, except in FedAvg.
+        ids: an ID for each row, where `data` is an array or tensor.
+        labels: a label for each row, in place of `label_column`, where `data` is not a file.
+        bottom: this party's own network: the widths of hidden layers, or any torch module. A module is
+            copied, never changed.
         optimizer: makes a torch optimiser from parameters, as `lambda p: torch.optim.SGD(p, lr=0.1)`.
-        defenses: what this party does to protect its own data.
+        defenses: what this party does to protect its own data, from `vfl.defenses`.
         match_columns: the columns that fuzzy alignment compares.
         threads: how many cores to use; all of them by default.
         scheduler: the address, or a client, of this party's own Dask cluster.
-        reading: how to read the table: the fields of `TableSpec`, such as `duplicates` and `drop`.
+        reading: any of the keywords below, which say how to read the table. docs/data.md has the rules.
+
+    Keyword Args:
+        duplicates: what a repeated ID gives: an "error" (the default), its "first" or "last" row, or with
+            "drop" none of its rows.
+        drop: the columns to leave out.
+        types: kinds by column, as in `{"zip": "category"}`: "number", "category", "boolean" or "date".
+        missing: more spellings of a missing value, as in `[-999, "tbd"]`.
+        not_missing: usual spellings of a missing value that are real values here, as in `["NA"]`.
+        rare_threshold: the share of the training rows, from 0 to 0.5, under which a value is rare, and
+            so pooled with others. The default depends on the privacy level.
+        separator: the character between a text file's cells, or "tab". Found from the file by default,
+            as are the rest.
+        decimal: the decimal mark, "." or ",".
+        date_order: the order of day, month and year: "dmy", "mdy" or "ymd".
+        encoding: a text file's encoding, such as "cp1252". A byte-order mark overrules it.
+        sheet: a workbook's sheet, by its name or its number from 1.
+        header_row: the row that holds the column names, from 1.
     """
+
+
+class Holder(Party):
+    __doc__ = "A party with data." + _HOLDER_PARAMETERS
 
     def __init__(
         self,
@@ -83,9 +112,8 @@ class Holder(Party):
                 f'Party "{name}": optimizer must be a factory, such as '
                 "lambda parameters: torch.optim.SGD(parameters, lr=0.1)."
             )
-        columns: dict[str, Any] = {"id_column": id_column, "label_column": label_column}
         self.spec = TableSpec(
-            **{key: value for key, value in columns.items() if value is not None}, **reading
+            "id" if id_column is None else cast(list[str], id_column), label_column, **reading
         )
         self.data = data
         self.ids = ids
@@ -103,12 +131,12 @@ class Holder(Party):
 
 
 class ActiveParty(Holder):
-    """The party that holds the labels, in `label_column` or `labels`. It may have no features."""
+    __doc__ = "The party that holds the labels. It may have no features." + _HOLDER_PARAMETERS
 
     role = "active"
 
 
 class PassiveParty(Holder):
-    """A party that adds columns."""
+    __doc__ = "A party that adds columns about the same people or things." + _HOLDER_PARAMETERS
 
     role = "passive"

@@ -31,10 +31,19 @@ _POSITIVE = Refusal("`{name}` is {value}. Give a positive number of seconds.")
 
 @dataclass(frozen=True)
 class Hosts:
-    """Runs the party `name` here. Every site calls this with the same parties and its own name.
+    """Runs one party on this machine, and reaches the others on theirs over mutual TLS.
 
-    A peer counts as gone after `timeout` seconds without a packet, heartbeats included, and must appear
-    within `connect_timeout` seconds. While it waits, this runner passes lines of text to the observer.
+    Every site gives the same parties and its own name. While it waits, this runner passes lines of text to
+    the observer.
+
+    Args:
+        name: the party that runs here.
+        sites: a `Site` for every party of the run, by name.
+        active: the name of the party that holds the labels.
+        dealer: the name of the dealer, if the run has one. All other parties are passive.
+        timeout: the seconds, from 1 to 86400, after which a peer that has sent no packet, heartbeats
+            included, counts as gone.
+        connect_timeout: the seconds within which every peer must appear.
     """
 
     name: str

@@ -36,9 +36,12 @@ _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from parties.runners.child impo
 class Processes(LocalRunner):
     """Runs each party in a fresh interpreter that is handed that party's program and nothing else.
 
-    A process that gives no sign of life for `timeout` seconds counts as gone. Scripts need no
-    `if __name__ == "__main__"` guard. The party named `resident`, if any, runs in a thread of this
-    process instead, so that it can share objects with the caller.
+    Scripts need no `if __name__ == "__main__"` guard.
+
+    Args:
+        timeout: the seconds, from 1 to 86400, after which a process with no sign of life counts as gone.
+        resident: the name of a party that runs in a thread of this process instead, so that it can share
+            objects with the caller.
     """
 
     timeout: Timeout = 60.0

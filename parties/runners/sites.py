@@ -15,13 +15,14 @@ from parties.net.certificates import Certificate, Identity, read_certificate, re
 class Site:
     """One party's entry in a job across hosts.
 
-    address:      `HOST:PORT` at which its peers reach it. A party without one dials.
-    certificate:  its pinned certificate, self-signed or issued by an authority. Needed for this party
-                  and for those that it has a link to.
-    key:          its private key. Read only at its own site.
-    bind:         where it listens, if that is not `address`, as behind NAT. Read only at its own site.
-    proxy:        `HOST:PORT` or `USER:PASSWORD@HOST:PORT` of an HTTP CONNECT proxy to dial through.
-                  Read only at its own site.
+    Args:
+        address: the `HOST:PORT` at which its peers reach it. A party without one dials.
+        certificate: the path of its pinned certificate, self-signed or issued by an authority. It is needed
+            for this party and for those that it has a link to.
+        key: the path of its private key. Read only at its own site.
+        bind: where it listens, if that is not `address`, as behind NAT. Read only at its own site.
+        proxy: the `HOST:PORT` or `USER:PASSWORD@HOST:PORT` of an HTTP CONNECT proxy to dial through.
+            Read only at its own site.
     """
 
     address: str | None = None

@@ -20,7 +20,10 @@ GRACE_SECONDS = 5.0  # a thread cannot be killed; it ends at its next message
 
 @dataclass(frozen=True)
 class Threads(LocalRunner):
-    """Runs each party in a thread. Parties still exchange only bytes."""
+    """Runs each party in a thread of this process. Parties still exchange only bytes.
+
+    It takes no parameters.
+    """
 
     def run(
         self, roster: Roster, programs: Mapping[str, Program[T]], observe: Observer | None = None

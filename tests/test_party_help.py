@@ -1,0 +1,22 @@
+"""`help()` on a party or a runner explains each parameter, and none that does not exist."""
+
+import dataclasses
+import inspect
+import re
+
+import pytest
+
+import vfl
+from parties.data import TableSpec
+
+
+@pytest.mark.parametrize(
+    "name", ["ActiveParty", "PassiveParty", "Dealer", "Threads", "Processes", "Hosts", "Site"]
+)
+def test_the_class_docstring_explains_every_parameter(name):
+    kind = getattr(vfl, name)
+    parameters = set(inspect.signature(kind).parameters)
+    if "reading" in parameters:
+        parameters |= {field.name for field in dataclasses.fields(TableSpec)}
+    own = inspect.cleandoc(vars(kind)["__doc__"])
+    assert sorted(re.findall(r"^    (\w+): \S+ \S+ \S", own, re.MULTILINE)) == sorted(parameters)
