@@ -6,7 +6,7 @@ import vfl
 from parties.net import Roster
 from vfl.plan.batch_rule import check_batch_rule, widths
 from vfl.plan.batches import Defaults, make_plan
-from vfl.plan.disclosure import Disclosure, Fact
+from vfl.plan.disclosure import Disclosure, Fact, Topic
 from vfl.plan.outline import Layer, Outline, Shapes
 
 
@@ -59,7 +59,10 @@ def test_the_batch_rule_draws_its_line_at_four_rows_an_equation():
 
 
 def test_a_disclosure_keeps_text_as_text_in_a_notebook():
-    page = Disclosure.of("<b>", [Fact("<i>", "<script>")])._repr_html_()
-    assert "&lt;script&gt;" in page
+    facts = [Fact("<i>", "<script>"), Fact(Topic.LABELS, "<u>")]
+    page = Disclosure.of("<b>", facts)._repr_html_()
+    assert "<h4>&lt;b&gt;</h4>" in page
+    assert "<b>Labels:</b> &lt;u&gt;" in page
+    assert "<li>&lt;script&gt;</li>" in page
     assert "<script>" not in page
     assert "<i>" not in page

@@ -1,6 +1,5 @@
 """Who learns what, in plain words."""
 
-import html
 import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -92,9 +91,7 @@ class Disclosure:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        parts = [f"<h4>{html.escape(self.title)}</h4>"]
-        parts += [f"<p><b>{html.escape(k)}:</b> {html.escape(text)}</p>" for k, text in self.summary.items()]
-        for heading, texts in self.sections.items():
-            items = "".join(f"<li>{html.escape(text)}</li>" for text in texts)
-            parts.append(f"<p><b>{html.escape(heading)}</b></p><ul>{items}</ul>")
-        return "".join(parts)
+        import jinja2  # only a notebook needs it, so no command waits for it
+
+        templates = jinja2.Environment(loader=jinja2.PackageLoader("vfl.plan"), autoescape=True)
+        return templates.get_template("disclosure.html").render(self.to_json())
