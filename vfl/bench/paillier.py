@@ -22,6 +22,7 @@ from parties.runners import Processes, Runner
 from parties.workers import cores
 from vfl.bench import paillier_phe, paillier_primitives
 from vfl.bench.paillier_primitives import Timings
+from vfl.bench.trials import without_notices
 from vfl.estimators.base import Estimator
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
@@ -89,7 +90,8 @@ def run(
 def compare_epoch(estimator: Estimator, parties: Sequence[Party], runner: Runner) -> Epoch:
     """The median epoch's wall time, with the forward pass and validation, against phe's gradients alone."""
     estimator.set_params(baseline=False, early_stopping=False)
-    model = estimator.fit(parties, runner=runner, progress=False)
+    with without_notices():
+        model = estimator.fit(parties, runner=runner, progress=False)
     terms, rows = cast(NetworkTerms, model.terms_), model.report_["rows"]["train"]
     shapes = TypeAdapter(Shapes).validate_python(model.parts_[model.roster_.active].model["shapes"])
     bottoms = [shapes.bottoms[name] for name in model.roster_.passives]

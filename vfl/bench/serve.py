@@ -25,6 +25,7 @@ from parties.data import load, write_csv
 from parties.errors import InputError, VflError
 from parties.net.certificates import write_identity
 from parties.party import Holder
+from vfl.bench.trials import without_notices
 from vfl.estimators.base import Estimator
 from vfl.jobs.job import Job, read_job
 
@@ -76,7 +77,8 @@ def run(
         epochs = {"epochs": 1} if "epochs" in job.estimator().parameter_names() else {}
         job = replace(job, settings=job.settings | ({"level": level} if level else {}) | epochs)
         say("Training...")
-        model = job.estimator().fit(job.parties(), out=folder / "run", progress=False)
+        with without_notices():
+            model = job.estimator().fit(job.parties(), out=folder / "run", progress=False)
         holders = [party for party in job.parties() if isinstance(party, Holder)]
         with _serving(job, holders, folder, tls) as url:
             ids = _matched_ids(url, model, holders[0])

@@ -22,7 +22,7 @@ Say = Callable[[str], None]
 LEAST_IMAGES = 1000
 NPZ_ERRORS = (OSError, ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile)
 
-# The tables are made to have few common rows, blank labels and useless columns.
+# A benchmark discards its models, and chooses short runs and odd tables on purpose.
 without_notices = partial(warnings.catch_warnings, action="ignore", category=VflWarning)
 
 
