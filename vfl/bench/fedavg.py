@@ -5,15 +5,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from parties.errors import DivergedError, InputError, suggest
-from vfl.bench.trials import NPZ_ERRORS, Say, unreadable
+from parties.errors import DivergedError
+from vfl.bench.trials import NPZ_ERRORS, Say, check_parts, unreadable
 from vfl.estimators.fedavg import FedAvg
 from vfl.horizontal import Byzantine, Devices, Partition
 from vfl.horizontal.client import batches_of
@@ -79,6 +79,17 @@ class Robustness:
     attacked: float | None
 
 
+class Result(TypedDict, total=False):
+    data: str
+    clients: int
+    target: float
+    rounds: int | None
+    paper: int | None
+    settings: list[Rounds]
+    overhead: list[Overhead]
+    robust: list[Robustness]
+
+
 @dataclass(frozen=True)
 class Images:
     name: str
@@ -98,14 +109,11 @@ class Images:
         return kind(self.x, self.y, self.clients, random_state=seed)
 
 
-def run(
-    data: Path | None, parts: Sequence[str], say: Say, quick: bool = False, seed: int = 0
-) -> dict[str, Any]:
+def run(data: Path | None, parts: Sequence[str], say: Say, quick: bool = False, seed: int = 0) -> Result:
     """`rounds` is the first setting's, or None if it missed the target. `quick` runs that setting alone."""
-    for part in set(parts) - set(PARTS):
-        raise InputError(f'The benchmark has no part "{part}". {suggest(part, PARTS)}')
+    check_parts(parts, PARTS)
     images = _digits() if data is None else _read(data)
-    result = {"data": images.name, "clients": images.clients, "target": images.target}
+    result: Result = {"data": images.name, "clients": images.clients, "target": images.target}
     if quick or "rounds" in parts:
         say(f"Rounds to {images.target:.0%} on {images.name} ({images.clients} clients, C = 0.1, E = 1):")
         rows = [rounds_to_target(images, setting, seed, say) for setting in SETTINGS[: 1 if quick else None]]

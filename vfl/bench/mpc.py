@@ -80,6 +80,14 @@ class WholeRun(TypedDict):
     ratio: float
 
 
+class Result(TypedDict, total=False):
+    cores: int
+    backend: str
+    step: Step
+    logistic: Logistic
+    run: WholeRun
+
+
 @dataclass(frozen=True)
 class _Trace:
     """One party's counters: before the session, and then before every step and after the last."""
@@ -97,21 +105,21 @@ def run(
     rows: int,
     pythons: Sequence[Path],
     say: Callable[[str], None],
-) -> dict[str, Any]:
+) -> Result:
     """A peer that is absent is null, and so is its ratio."""
     if not parts or set(parts) - set(PARTS):
         raise InputError(f"--parts takes some of {', '.join(PARTS)}, with commas between.")
     if missing := [python for python in pythons if not python.is_file()]:
         raise InputError(f"There is no interpreter at {missing[0]}. Check --peer-python.")
-    measures: dict[str, Callable[[], object]] = {
-        "step": partial(network_step, steps, pythons),
-        "logistic": partial(logistic, rows, pythons),
-        "run": partial(whole_run, *_task(job)),
-    }
-    result = {"cores": cores(), "backend": backend()}
+    task, result = _task(job), Result(cores=cores(), backend=backend())
     for part in dict.fromkeys(parts):
         say(f"Timing: {part}")
-        result[part] = measures[part]()
+        if part == "step":
+            result["step"] = network_step(steps, pythons)
+        elif part == "logistic":
+            result["logistic"] = logistic(rows, pythons)
+        else:
+            result["run"] = whole_run(*task)
     return result
 
 
@@ -160,7 +168,7 @@ def whole_run(estimator: Estimator, parties: Sequence[Party]) -> WholeRun:
     return WholeRun(P1=plain, P3=shared, ratio=shared["seconds"] / plain["seconds"])
 
 
-def describe(result: dict[str, Any]) -> str:
+def describe(result: Result) -> str:
     lines = []
     if step := result.get("step"):
         lines.append(f"A step of a {sum(FEATURES.values())}-{HIDDEN}-1 network on {ROWS} rows, with a dealer")
