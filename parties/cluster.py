@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from parties.errors import InputError
@@ -38,7 +39,7 @@ class ClusterExecutor(Executor):
             raise self._error(self._failure)
         result: Future[T] = Future()
         result.set_running_or_notify_cancel()
-        remote = self._client.submit(_Call(task, arguments, keywords), pure=False)
+        remote = self._client.submit(_Call(partial(task, *arguments, **keywords)), pure=False)
         self._pending[remote] = result
         remote.add_done_callback(self._collect)
         if self._failure:
@@ -99,14 +100,11 @@ class _Call:
 
     __name__ = "vfl"
 
-    def __init__(
-        self, task: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> None:
-        self._parts = task, arguments, keywords
+    def __init__(self, task: Callable[[], object]) -> None:
+        self._task = task
 
-    def __call__(self) -> Any:
-        task, arguments, keywords = self._parts
-        return task(*arguments, **keywords)
+    def __call__(self) -> object:
+        return self._task()
 
 
 @contextmanager

@@ -76,12 +76,12 @@ class Processes(LocalRunner):
             if here := self.resident:
                 thread = _resident(here, roster, ends[here], programs[here], self.timeout / 4)
                 lines[here] = stack.enter_context(thread)
-            results = self._supervise(lines, observe)
+            results: dict[str, T] = self._supervise(lines, observe)
         return {name: results[name] for name in roster.names}
 
-    def _supervise(self, lines: Mapping[str, Connection], observe: Observer | None) -> dict[str, Any]:
+    def _supervise(self, lines: Mapping[str, Connection], observe: Observer | None) -> dict[str, T]:
         deadlines = dict.fromkeys(lines, time.monotonic() + max(self.timeout, START_SECONDS))
-        results: dict[str, Any] = {}
+        results: dict[str, T] = {}
         errors: list[BaseException] = []
         while deadlines:
             ready = wait([lines[name] for name in deadlines], min(deadlines.values()) - time.monotonic())

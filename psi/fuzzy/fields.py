@@ -153,8 +153,8 @@ def _days(cells: pa.Array) -> NDArray[np.float64]:
     plain = cells
     for pattern, spelling in _DATE_SPELLINGS:
         plain = pc.replace_substring_regex(plain, pattern, spelling)
-    readings = [*read_dates(plain).styles.values(), *read_dates(cells, "ymd").styles.values()]
-    best, *others = sorted(readings, key=lambda days: int(np.isnan(days).sum()))
+    parses = [*read_dates(plain).styles.values(), *read_dates(cells, "ymd").styles.values()]
+    best, *others = sorted(parses, key=lambda days: int(np.isnan(days).sum()))
     for days in others:
         best = np.where(np.isnan(best), days, best)
     return best

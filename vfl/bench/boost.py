@@ -31,13 +31,13 @@ _MEMORY = Path("/dev/shm")  # FATE's parties talk through files, and should not 
 
 
 @dataclass(frozen=True)
-class Task:
+class Dataset:
     active: NDArray[np.float64]
     passive: NDArray[np.float64]
     y: NDArray[np.int64]
 
-    def first(self, rows: int) -> "Task":
-        return Task(self.active[:rows], self.passive[:rows], self.y[:rows])
+    def first(self, rows: int) -> "Dataset":
+        return Dataset(self.active[:rows], self.passive[:rows], self.y[:rows])
 
 
 class Trees(TypedDict):
@@ -84,14 +84,14 @@ def run(
     say: Callable[[str], None],
 ) -> Result:
     """FATE gets the first `peer_rows` rows, and vfl those too. Without FATE the ratios are null."""
-    python, task = find_peer("fate", pythons), (_from_job(job) if job else _generate(rows)).first(rows)
-    say(f"Timing vfl on {len(task.y):,} rows")
-    ours, columns = _ours(task, bins, trees), task.active.shape[1] + task.passive.shape[1]
+    python, data = find_peer("fate", pythons), (_from_job(job) if job else _generate(rows)).first(rows)
+    say(f"Timing vfl on {len(data.y):,} rows")
+    ours, columns = _ours(data, bins, trees), data.active.shape[1] + data.passive.shape[1]
     result = Result(cores(), backend(), KEY_BITS, DEPTH, bins, columns, ours)
     if python:
-        small = task.first(peer_rows)
+        small = data.first(peer_rows)
         say(f"Timing vfl and FATE on {len(small.y):,} rows")
-        like = result.vfl_on_peer_rows = ours if len(small.y) == len(task.y) else _ours(small, bins, trees)
+        like = result.vfl_on_peer_rows = ours if len(small.y) == len(data.y) else _ours(small, bins, trees)
         result.fate = _fate(python, small, bins, trees)
         result.ratio = ours["rows_per_second"] / result.fate["rows_per_second"]
         result.ratio_on_peer_rows = like["rows_per_second"] / result.fate["rows_per_second"]
@@ -120,10 +120,10 @@ def describe(result: Result) -> str:
     return "\n".join([*lines, line(f"FATE {result.fate['version']}", result.fate), f"{verdict}."])
 
 
-def _ours(task: Task, bins: int, trees: int) -> Trees:
-    ids = np.arange(len(task.y))
-    active = ActiveParty("active", task.active, ids=ids, labels=task.y)
-    parties = [active, PassiveParty("passive", task.passive, ids=ids)]
+def _ours(data: Dataset, bins: int, trees: int) -> Trees:
+    ids = np.arange(len(data.y))
+    active = ActiveParty("active", data.active, ids=ids, labels=data.y)
+    parties = [active, PassiveParty("passive", data.passive, ids=ids)]
     model = SecureBoost(
         level=P2(key_bits=2048),
         epochs=trees,
@@ -138,30 +138,30 @@ def _ours(task: Task, bins: int, trees: int) -> Trees:
     ).fit(parties, runner=Processes(), progress=False)
     scores = model.predict(parties, progress=False).iloc[:, -1].to_numpy()
     sent = sum(model.report_["bytes_sent"].values())
-    return {**_timed(task, list(model.history_["seconds"]), auc(task.y, scores)), "bytes": sent / trees}
+    return {**_timed(data, list(model.history_["seconds"]), auc(data.y, scores)), "bytes": sent / trees}
 
 
-def _fate(python: Path, task: Task, bins: int, trees: int) -> Trees:
+def _fate(python: Path, data: Dataset, bins: int, trees: int) -> Trees:
     parent = _MEMORY if _MEMORY.is_dir() else None
     with tempfile.TemporaryDirectory(prefix="vfl-bench-", dir=parent) as folder:
-        np.savez(Path(folder, "task.npz"), guest=task.active, host=task.passive, y=task.y)
+        np.savez(Path(folder, "task.npz"), guest=data.active, host=data.passive, y=data.y)
         found = run_peer(python, "boost_fate.py", _FateReport, folder, trees, DEPTH, bins, KEY_BITS)
-    return {**_timed(task, found.seconds, found.auc), "version": found.version}
+    return {**_timed(data, found.seconds, found.auc), "version": found.version}
 
 
-def _timed(task: Task, seconds: list[float], quality: float) -> Trees:
-    rows, each = len(task.y), statistics.fmean(seconds[1:])
+def _timed(data: Dataset, seconds: list[float], quality: float) -> Trees:
+    rows, each = len(data.y), statistics.fmean(seconds[1:])
     return Trees(rows=rows, first_seconds=seconds[0], seconds=each, rows_per_second=rows / each, auc=quality)
 
 
-def _generate(rows: int) -> Task:
+def _generate(rows: int) -> Dataset:
     random = np.random.default_rng(0)
     x = random.normal(size=(rows, ACTIVE_COLUMNS + PASSIVE_COLUMNS))
     y = x @ random.normal(size=x.shape[1]) + random.normal(size=rows) > 0
-    return Task(x[:, :ACTIVE_COLUMNS], x[:, ACTIVE_COLUMNS:], y.astype(np.int64))
+    return Dataset(x[:, :ACTIVE_COLUMNS], x[:, ACTIVE_COLUMNS:], y.astype(np.int64))
 
 
-def _from_job(path: Path) -> Task:
+def _from_job(path: Path) -> Dataset:
     """The job's common rows, with all passive columns as one party's, and zeros for missing values."""
     job = read_job(path)
     reader = SecureBoost(level="P1", epochs=1, max_depth=1, validation_fraction=0.0, baseline=False)
@@ -173,4 +173,4 @@ def _from_job(path: Path) -> Task:
             f"{path} needs two classes, and columns at its active party. Give another job, or none."
         )
     others = np.hstack([party["x"] for party in kept.values()])
-    return Task(np.nan_to_num(own["x"]), np.nan_to_num(others), own["y"])
+    return Dataset(np.nan_to_num(own["x"]), np.nan_to_num(others), own["y"])
