@@ -96,6 +96,7 @@ def on_loopback(code, stack):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)  # the audit's example takes 150 CPU seconds
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if examples(text)])
 def test_the_examples_run(page, tmp_path, monkeypatch, other_sites):
     furnish(tmp_path)
