@@ -1,5 +1,6 @@
 """A run that an earlier release left unfinished goes on."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -30,6 +31,7 @@ def test_checkpoints_of_format_1_resume_to_the_unbroken_model(tmp_path):
     out = shutil.copytree(FIXTURE, tmp_path / "run")
     resumed = fit(out=out, resume=True, callbacks=[lambda party, event: events.append(event)])
     assert {event.row["epoch"] for event in events if isinstance(event, Epoch)} == {3, 4}
-    for name, part in fit().parts_.items():
-        for key, weights in part.tensors.items():
+    unbroken = json.loads(FIXTURE.with_suffix(".json").read_text())  # as that release trains it
+    for name, tensors in unbroken.items():
+        for key, weights in tensors.items():
             np.testing.assert_allclose(resumed.parts_[name].tensors[key], weights, atol=1e-5)
