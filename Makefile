@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL := $(wildcard parties/crypto/native/*.h parties/crypto/native/*/*.[ch] parties/data/read/*.c)
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.installed
 	$(BIN)/vfl demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

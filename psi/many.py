@@ -22,7 +22,7 @@ from parties.crypto.randomness import Stream
 from parties.crypto.sealing import derive_key
 from parties.crypto.symmetric import Blocks, encrypt
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Channel, Message
-from parties.net.pairwise import agree_seeds
+from parties.secagg.pairwise import agree_seeds
 from psi.buckets import WINDOW, Buckets
 from psi.context import AlignContext
 from psi.keys import find, order

@@ -7,6 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -36,6 +37,7 @@ def test_every_example_has_a_test():
     assert [name for name in names if f'"{name}"' not in Path(__file__).read_text()] == []
 
 
+@pytest.mark.slow
 def test_two_parties_beat_the_clinic_alone(tmp_path, monkeypatch):
     checks = """
         assert model.report_["rows"]["aligned"] == len(known) - 20
@@ -46,6 +48,7 @@ def test_two_parties_beat_the_clinic_alone(tmp_path, monkeypatch):
     assert {"text/html", "image/png"} <= run_notebook("two_parties.ipynb", tmp_path, monkeypatch, checks)
 
 
+@pytest.mark.slow
 def test_every_level_learns_the_diagnosis(tmp_path, monkeypatch):
     checks = """
         assert len(models) == 6 and set(new["diagnosis"]) == {"malignant"}
@@ -56,6 +59,7 @@ def test_every_level_learns_the_diagnosis(tmp_path, monkeypatch):
     assert "text/html" in run_notebook("levels.ipynb", tmp_path, monkeypatch, checks)
 
 
+@pytest.mark.slow
 def test_silos_and_devices_learn_and_the_median_withstands_an_attack(tmp_path):
     output = run("horizontal.py", tmp_path)
     assert float(re.search(r"Together: {'auc': ([\d.]+)", output)[1]) > 0.98
@@ -64,6 +68,7 @@ def test_silos_and_devices_learn_and_the_median_withstands_an_attack(tmp_path):
     assert median > max(0.8, mean + 0.1)
 
 
+@pytest.mark.slow
 def test_three_parties_beat_the_clinic_alone(tmp_path):
     output = run("three_parties.py", tmp_path)
     together, alone = map(float, re.search(r"RMSE (\S+) together, (\S+) for", output).groups())
@@ -71,6 +76,7 @@ def test_three_parties_beat_the_clinic_alone(tmp_path):
     assert output.count(" ok ") == 5
 
 
+@pytest.mark.slow
 def test_mnist_halves_reach_97_percent(shared_data, tmp_path):
     output = run("mnist_halves.py", tmp_path, shared_data / "mnist.npz")
     assert float(re.search(r"test accuracy (\S+)", output)[1]) >= 0.97

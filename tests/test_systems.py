@@ -67,6 +67,7 @@ def python(folder, *arguments):
     return subprocess.run(line, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_thread_runner_needs_nothing_that_only_unix_has(tmp_path):
     done = python(tmp_path, "-X", "warn_default_encoding", "-c", AS_ON_WINDOWS)
     assert done.returncode == 0, done.stderr

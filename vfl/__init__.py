@@ -5,6 +5,8 @@ import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vfl.compat import paths as _released_paths
+
 if TYPE_CHECKING:
     from parties.errors import InputError, PeerError, VflError
     from parties.party import ActiveParty, Dealer, PassiveParty
@@ -51,7 +53,7 @@ _HOMES = {
     "vfl.estimators.networks": ("AggVFL", "SplitVFL"),
     "vfl.levels": ("P0", "P1", "P2", "P3", "P4"),
 }
-_PACKAGES = ("audit", "bench", "compression", "defenses", "horizontal", "levels", "methods")
+_PACKAGES = ("analysis", "audit", "bench", "compression", "defenses", "horizontal", "levels", "methods")
 
 
 def _refuse_shadows() -> None:
@@ -68,6 +70,7 @@ def _refuse_shadows() -> None:
 
 
 _refuse_shadows()
+_released_paths.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -51,6 +51,7 @@ def tiny_batches(defended):
     return scores(model, tables(), [*DIRECT, *BATCH, "inversion"], bank=noise)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", [*DIRECT, *BATCH])
 def test_gradients_give_the_labels_away_until_noise_drowns_them(attack):
     score, floor = tiny_batches(defended=False)[attack]
@@ -67,6 +68,7 @@ def stand_in(data, model, **bank):
     return study.attack(study.at_p2, ["stand-in head"], Knowledge())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_the_stand_in_head_reads_labels_from_batch_gradients(task):
     data = frames(1500, task=task)
@@ -75,6 +77,7 @@ def test_the_stand_in_head_reads_labels_from_batch_gradients(task):
     assert found.score > found.floor + 0.08
 
 
+@pytest.mark.slow
 def test_the_stand_in_head_stays_at_its_floor_under_noise():
     model, noise = vfl.SplitVFL(epochs=2, batch_size=100, embedding_size=2), [Gaussian(noise=100, clip=1)]
     found = stand_in(tables(1500), model, defenses=noise)["stand-in head"]
@@ -93,6 +96,7 @@ def test_split_networks_leak_labels_of_any_task_and_features(level, task, least)
 NO_ROWS = Knowledge(rows_per_batch=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("passives", [1, 2])
 def test_visible_embeddings_give_the_columns_away_with_no_known_row(passives):
     data, model = frames(1000, 1 + passives, columns=3), vfl.SplitVFL(level="P1", epochs=8, batch_size=100)
@@ -113,6 +117,7 @@ def single_rows(rows, **terms):
     return examine(model, parties, attacks=["gradient differences"])
 
 
+@pytest.mark.slow
 def test_differences_of_gradients_give_single_rows_away_where_embeddings_are_hidden():
     audit = single_rows(800, epochs=150, learning_rate=0.01)
     found = audit.strongest("embeddings")
@@ -143,6 +148,7 @@ def test_model_completion_stays_at_its_floor_when_the_bottom_has_learnt_nothing_
     assert score < floor + 0.02
 
 
+@pytest.mark.slow
 def test_inversion_needs_known_rows_and_visible_embeddings():
     def inversion(level="P1", telco=None, **scope):
         model = vfl.AggVFL(level=level, epochs=8, learning_rate=0.1)
@@ -164,6 +170,7 @@ def test_the_masked_sum_is_opened_and_inverted():
     assert dict(zip(found.victim, found.score > 0.99, strict=True)) == {"shop": True, "telco": True}
 
 
+@pytest.mark.slow
 def test_predictions_give_features_away_even_at_p4_unless_they_ignore_them():
     data = frames(700, columns=2, task="multiclass")  # two features, and two free outputs
     options, knowledge = {"epochs": 5, "validation_fraction": 0.5}, Knowledge(rows_per_batch=100)
@@ -198,8 +205,8 @@ def test_one_unmasked_delta_on_shares_raises_the_score(level, monkeypatch):
         return examine(model, [*parties_of(tables(800)), vfl.Dealer()], attacks=DIRECT)
 
     def leaky(one, delta):
-        if not one.session._orders.rehearsing and not hasattr(one.session, "leaked"):
-            one.session.leaked = one.session.exchange(delta.words)
+        if not one.mpc._orders.rehearsing and not hasattr(one.mpc, "leaked"):
+            one.mpc.leaked = one.mpc.exchange(delta.words)
         return backward(one, delta)
 
     sound, backward = audit(), _Pass.backward
@@ -237,7 +244,7 @@ def test_the_derived_view_equals_a_real_p2_view(bottom):
     parties = parties_of(frames(150), telco={"bottom": bottom})
     derived = Study.run(vfl.AggVFL(**settings), parties, Recorder()).at_p2
     model = vfl.AggVFL(level="P2", methods=[Recorder()], **settings).fit(parties)
-    real = model.kept_["telco"]["recording"].insider
+    real = model.kept_["telco"]["recording"].view
     assert np.array_equal(real.x, derived.x)
     assert real.series == derived.series == []
     assert len(real.steps) == 4
@@ -258,6 +265,7 @@ def test_the_true_deltas_solve_the_equations_despite_dropout_and_the_attackers_o
     assert (equations(delta) - equations.targets).norm() < 1e-3 * equations.targets.norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", leakage.TRAPS)
 def test_each_trap_leaks_the_labels_and_fixed_batches_do_not(name):
     found = leakage.trap(leakage.TRAPS[name], rows=768)
@@ -270,6 +278,7 @@ def test_no_job_can_redraw_its_batches():
         vfl.AggVFL(methods=[{"kind": "audit", "redraw": True}]).terms()
 
 
+@pytest.mark.slow
 def test_credit_leaks_as_documented(make_job):
     job = read_job(make_job("credit"))
     study = Study.run(job.estimator().set_params(batch_size=304), job.parties(), Recorder(rows=3000))
@@ -278,7 +287,7 @@ def test_credit_leaks_as_documented(make_job):
     assert 0.55 <= max(finding.score for finding in at_p2.values()) <= 0.80
     assert study.attack(study.at_p2, ["stand-in head"], Knowledge())["stand-in head"].score >= 0.85
     telco = study.model.kept_["telco"]["recording"]
-    found = attack_features(study.victim.insider, telco, 18, Knowledge(), "inversion".__eq__)
+    found = attack_features(study.victim.view, telco, 18, Knowledge(), "inversion".__eq__)
     assert found[1].score >= 0.8
-    found = attack_features(study.victim.insider, telco, 18, NO_ROWS, "weight trajectory".__eq__)
+    found = attack_features(study.victim.view, telco, 18, NO_ROWS, "weight trajectory".__eq__)
     assert found[1].score >= 0.9

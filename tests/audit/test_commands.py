@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import vfl
 from tests.tables import frames, parties_of, write_job
+from vfl.analysis.levels import bundled, compare, examine_levels
 from vfl.bench import leakage
-from vfl.bench.levels import bundled, compare, examine_levels
 from vfl.cli import application
 from vfl.jobs.job import Job
 
@@ -47,6 +47,7 @@ def run(*arguments):
     return CliRunner().invoke(application(), list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_bench_levels_gives_every_level_as_json_a_table_and_a_page(job, tmp_path):
     result = run("bench", "levels", job, "--out", tmp_path / "out", "--json", "--skip", SLOW)
     levels = {level["level"]: level for level in json.loads(result.stdout)["levels"]}
@@ -186,6 +187,7 @@ def test_tiny_tables_with_no_validation_rows_and_no_active_features_are_audited(
     assert scores.dropna().between(0, 1).all()
 
 
+@pytest.mark.slow
 def test_the_bundled_job_reports_each_partys_memory_in_its_own_process():
     model, parties = bundled(rows=400)
     options = {"attacks": ["direction"], "runner": vfl.Processes()}

@@ -76,6 +76,7 @@ def test_decryption_noise_reaches_the_opened_gradient():
     assert np.abs(weights[0] - weights[1]).max() < 1e-4 < np.abs(weights[0] - weights[2]).max()
 
 
+@pytest.mark.slow
 def test_randomised_labels_reach_neither_the_baseline_nor_the_first_weights(seeded_noise):
     plain = fit(baseline=True, epochs=40)
     models = [fit([RandomizedResponse(epsilon=0.01)], baseline=True, epochs=40) for _ in range(2)]

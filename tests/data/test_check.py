@@ -9,7 +9,7 @@ from tests.data.reading import customers
 from tests.tables import frames, parties_of, write_job
 from vfl.cli import application
 from vfl.jobs.job import read_job
-from vfl.nn import building, layers
+from vfl.networks.modules import building, layers
 
 DEALER = '\n[parties.notary]\nrole = "dealer"\n'
 

@@ -109,6 +109,7 @@ def test_defaults_match_a_pooled_linear_model_on_small_tables(kind, name):
         assert np.mean(ours == y[test]) >= np.mean(pooled == y[test]) - 0.045
 
 
+@pytest.mark.slow
 def test_the_benchmark_reads_what_pandas_reads():
     result = CliRunner().invoke(application(), "bench tables --rows 2000 --columns 11 --repeats 1 --json")
     found = json.loads(result.stdout)

@@ -292,7 +292,7 @@ def test_keys_settle_the_layout(tmp_path):
         (("id,x\n" + "a,é\n" * 4).encode() + b"b,\xe9\n", "line 6 is not utf-8.*set encoding"),
         (b"\xef\xbb\xbfid,x\na,1\nb,\xe9\n", "line 3 is not utf-8"),
         (bytes(range(256)) * 20, "not a table"),
-        (gzip.compress(b"id,x\n" + b"a,1\n" * 99)[:-9], "Cannot read"),
+        (gzip.compress(b"id,x\n" + b"a,1\n" * 99, mtime=0)[:-9], "Cannot read"),
         (b"PAR1\x15\x04 and no more", "Parquet"),
         (b"PK\x03\x04 and no more", "Cannot read"),
         (b"\xd0\xcf\x11\xe0 and no more", "workbook"),
@@ -329,6 +329,7 @@ def test_scan_gives_cells_as_read(tmp_path):
     assert [rows.row_number(position) for position in (0, 1)] == [3, 5]
 
 
+@pytest.mark.slow
 def test_alignments_path_imports_nothing_heavy(tmp_path):
     script = (
         "import sys; from parties.data import *\n"

@@ -112,6 +112,7 @@ def mixed_pair():
     return tables
 
 
+@pytest.mark.slow
 def test_the_warning_comes_at_any_overlap_and_the_model_keeps_the_remedy(tmp_path):
     tables = mixed_pair()
     with pytest.warns(UserWarning, match='telco.*id_format = "email"'):
@@ -137,6 +138,7 @@ def test_mixed_ids_that_all_match_get_no_warning():
     assert not model.report_["warnings"]
 
 
+@pytest.mark.slow
 def test_align_and_check_warn_and_take_the_key(tmp_path):
     path, events = write_job(tmp_path, mixed_pair()), []
     for common, key in ((196, ""), (200, '[align]\nid_format = "email"\n')):
@@ -149,6 +151,7 @@ def test_align_and_check_warn_and_take_the_key(tmp_path):
         assert any("id_format" in note for note in found.notes) == (not key)
 
 
+@pytest.mark.slow
 def test_differing_numbers_of_id_columns_are_named(tmp_path):
     tables = frames(100)
     tables["bank"]["shop"] = "x"

@@ -97,6 +97,7 @@ def test_blank_ids_never_match_and_are_no_duplicates():
         ids_of(["", None])
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(*[st.text("a1: ,\x1f", min_size=1, max_size=4).map("<{}>".format)] * 2), unique=True)
 )

@@ -110,6 +110,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_that_unpacks_huge_is_refused_early(tmp_path, name):
     FILES[name](path := tmp_path / "t")

@@ -40,6 +40,7 @@ def test_heavy_tails_are_tamed_and_the_bulk_keeps_its_order_and_spread(x):
     assert np.subtract(*np.percentile(encoded, [75, 25])) > (0.02 if x.max() > 1e300 else 0.3)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(st.floats(), min_size=1, max_size=30), st.lists(st.floats(), min_size=1, max_size=5))
 @pytest.mark.filterwarnings("error")

@@ -59,6 +59,7 @@ def test_hundreds_of_values_keep_their_signal(model, tmp_path):
     pd.testing.assert_frame_equal(vfl.load(tmp_path).predict(tables), model.predict(tables))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "width"), [(vfl.SplitVFL, 65), (vfl.AggVFL, 301)])
 def test_at_p2_they_are_encoded_within_the_batch_rule(kind, width):
     model = fit(kind(epochs=1, baseline=False), towns())
@@ -66,6 +67,7 @@ def test_at_p2_they_are_encoded_within_the_batch_rule(kind, width):
     assert not [text for text in model.report_["warnings"] if "equations" in text or "pooled" in text]
 
 
+@pytest.mark.slow
 def test_batches_too_small_for_them_give_a_warning_and_no_refusal():
     model = fit(vfl.AggVFL(epochs=1, batch_size=64, baseline=False), towns(600))
     assert len(features(model, "telco")) < 64 // 4
@@ -145,6 +147,7 @@ def test_rarer_values_never_take_more_than_their_room(counts, coded, room, batch
     assert 2 * size <= len(shared) and len(counts) - 1 not in shared
 
 
+@pytest.mark.slow
 def test_a_column_that_selection_dropped_is_not_asked_for():
     tables = towns(6, 1_500)
     tables["bank"] = tables["bank"].assign(hint=tables["bank"]["y"] + tables["telco"]["v"].to_numpy()[::-1])

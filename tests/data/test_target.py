@@ -169,6 +169,7 @@ def test_a_model_whose_classes_were_merged_reads_labels_as_it_did():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [vfl.AggVFL, vfl.FedAvg])
 def test_dotted_codes_and_the_warning_reach_a_stored_model(tmp_path, kind):
     rng = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from vfl.horizontal.silos.columns import agree_columns
 from vfl.horizontal.silos.labels import agree_target
 from vfl.horizontal.silos.pool import Pool
 from vfl.horizontal.silos.validation import validate
-from vfl.training.metrics import mean_loss, measure
+from vfl.objectives.metrics import mean_loss, measure
 
 
 def read(frame):

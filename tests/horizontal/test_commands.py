@@ -18,6 +18,7 @@ def vfl(*arguments):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*two silos")
 def test_a_job_trains_in_processes_and_any_silo_scores_alone(tmp_path):
     terms = 'model = "fedavg"\nlevel = "P2"\nactive = "east"\nepochs = 5\nbatch_size = 8'

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from parties.crypto.randomness import Stream
 from parties.errors import DivergedError
-from vfl.horizontal import secure_sum, shamir
-from vfl.horizontal.secure_sum import Adder, Summand, TooFewError, majority
+from parties.secagg import secure_sum, shamir
+from parties.secagg.secure_sum import Adder, Summand, TooFewError, majority
 
 NEVER = 5
 

@@ -22,7 +22,7 @@ from vfl.estimators.progress import VflWarning
 from vfl.horizontal import ClientPrivacy, FedAdam, Median
 from vfl.jobs.job import read_job
 from vfl.plan.events import Epoch
-from vfl.training.referee import Referee
+from vfl.runtime.loop import EpochTracker
 
 FRAME = table()
 TABLES = deal(FRAME)
@@ -64,6 +64,7 @@ def test_other_tasks_learn(task, key, bound):
     assert np.sign(bound) * model.metrics_[key] > bound
 
 
+@pytest.mark.slow
 def test_credit_default_among_three_silos_with_defaults(shared_data):
     frame = pd.read_csv(shared_data / "credit_default.csv.gz").rename(
         columns={"default_payment_next_month": "y"}
@@ -175,15 +176,15 @@ def test_early_stopping_keeps_the_best_round():
 
 def interrupt(model, folder, monkeypatch, saved=2):
     """One silo fails after a round, before it saves that one."""
-    judge = Referee.judge
+    record = EpochTracker.record
 
     def failing(self, figures):
         if self.session.net.name == "south" and len(self.history) == saved:
             raise InputError("The power is cut.")
-        return judge(self, figures)
+        return record(self, figures)
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="power"):
-        patch.setattr(Referee, "judge", failing)
+        patch.setattr(EpochTracker, "record", failing)
         model.fit(silos(TABLES), out=folder)
 
 

@@ -12,7 +12,7 @@ from parties.net import Network
 from tests.hosts.processes import eventually
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["vfl.training.networks", "vfl.serving.service", "vfl.cli", "pandas", "pytest"])
+_FORKS.set_forkserver_preload(["vfl.networks.family", "vfl.serving.service", "vfl.cli", "pandas", "pytest"])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from parties.net import Roster
 from parties.runners import Processes, Threads
 from tests.hosts.jobs import ALL_LEVELS, SMALL, tables
 from tests.hosts.sites import LoopbackTls
-from vfl.training.dealing import dealer_program
+from vfl.runtime.dealer import dealer_program
 
 ROSTER = Roster("bank", ("insurer", "telco"), "notary")
 
@@ -61,6 +61,7 @@ def outcomes(tmp_path_factory):
     return [runner.run(ROSTER, dict.fromkeys(ROSTER.names, every_level)) for runner in runners]
 
 
+@pytest.mark.slow
 def test_runners_agree_at_every_level(outcomes, subtests):
     threads, *others = outcomes
     for name, level in ALL_LEVELS.items():

@@ -15,7 +15,7 @@ from tests.hosts.jobs import JobFolder
 from tests.hosts.processes import children, eventually
 from tests.hosts.sites import changed, issue, make_sites
 from vfl.store.checkpoints import Checkpoints
-from vfl.store.folder import load_part
+from vfl.store.folders import load_part
 
 TRAIN = "train job.toml --out run"
 PAIR, TRIO = ("bank", "telco"), ("bank", "insurer", "telco")
@@ -59,6 +59,7 @@ def ledger(folder):
     return [json.loads(line) for line in path.read_text().splitlines()[1:]]
 
 
+@pytest.mark.slow
 def test_the_two_ledgers_agree_and_hold_no_id(unbroken):
     bank, telco = ledger(unbroken / "bank"), ledger(unbroken / "telco")
     assert {"handshake", "align", "train", "validate"} <= {line["phase"] for line in bank}
@@ -90,6 +91,7 @@ def test_a_killed_party_is_named_and_resume_gives_the_same_model(
     assert left == {path.name for path in files(unbroken)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("level", "names", "victim", "tolerance"),
     [("P2", PAIR, "bank", 0), ("P3", (*PAIR, "notary"), "telco", 1e-3)],
@@ -102,6 +104,7 @@ def test_resume_with_fresh_keys_and_masks(tmp_path, shell, level, names, victim,
     assert_same(weights(tmp_path / "run"), weights(tmp_path / "whole"), tolerance)
 
 
+@pytest.mark.slow
 def test_checkpoints_of_two_attempts_are_never_joined(tmp_path, shell):
     names = JobFolder(tmp_path, (*PAIR, "notary")).write(level="P4", model="agg").names
 
@@ -122,6 +125,7 @@ def test_a_killed_dealer_is_named(tmp_path, shell):
     assert_named(shell.each(TRAIN, names, {"notary": Trap("train", 3)}), "notary")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", PAIR)
 def test_a_frozen_party_ends_every_other(tmp_path, shell, victim):
     JobFolder(tmp_path, TRIO).write(timeout=4)
@@ -151,6 +155,7 @@ def test_ctrl_c_is_told_to_the_peer(tmp_path, shell):
     assert not any("--resume" in command.said for command in commands.values())  # no epoch had ended
 
 
+@pytest.mark.slow
 def test_resume_notices_changed_data_and_terms_and_loses_nothing(tmp_path, shell, unbroken):
     job = JobFolder(tmp_path).write()
     assert_named(shell.each(TRAIN, PAIR, {"telco": Trap("save", 5)}), "telco")

@@ -89,6 +89,7 @@ def test_what_a_finished_party_leaves_unread_holds_nobody_up(tmp_path):
     assert set(run_all(make_sites(tmp_path), {"bank": program, "telco": program}).values()) == {"done"}
 
 
+@pytest.mark.slow
 def test_heartbeats_tell_a_slow_step_from_a_dead_peer(tmp_path, monkeypatch):
     """The step lasts until the bank's own clock has run for longer than its timeout."""
     waited, overdue, keep_time = [], threading.Event(), hosts._Run._keep_time
@@ -166,6 +167,7 @@ def test_bad_input_before_the_run_is_told_to_a_waiting_peer(tmp_path, failing):
     assert (waiting.result().party, waiting.result().kind) == (failing, "input")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "peer", "hint"), [("bank", "telco", "telco.crt"), ("telco", "bank", "refused")]
 )
@@ -193,6 +195,7 @@ def test_strangers_and_impostors_do_not_disturb_a_run(tmp_path):
     assert others == {"telco": {"bank": 4}, "insurer": {"bank": 4}}
 
 
+@pytest.mark.slow
 def test_a_second_copy_of_a_party_does_not_displace_the_first(tmp_path):
     sites, linked, release = make_sites(tmp_path), threading.Event(), threading.Event()
 
@@ -350,6 +353,7 @@ def test_a_certificate_whose_key_may_sign_is_linked(tmp_path):
     assert_linked({**make_sites(tmp_path), "telco": signing})
 
 
+@pytest.mark.slow
 def test_a_link_that_is_cut_in_a_large_send_ends_both_parties(tmp_path):
     sites = make_sites(tmp_path)
     proxy = Proxy(sites["bank"].address)

@@ -66,6 +66,7 @@ def test_waiting_for_a_party_that_has_returned_ends(runner):
         run(runner, lambda net: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "kind"), [(signal.SIGKILL, "gone"), (signal.SIGSTOP, "silent")])
 def test_a_killed_or_frozen_process_is_named(sent, kind):
     def stop(net):

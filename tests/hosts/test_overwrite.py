@@ -47,6 +47,7 @@ def stop_overwriting(shell, trained, victim, trap):
     return commands
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", PAIR)
 @pytest.mark.parametrize("seed", range(2))
 def test_a_party_is_killed_at_a_random_point(shell, trained, victim, seed):
@@ -55,6 +56,7 @@ def test_a_party_is_killed_at_a_random_point(shell, trained, victim, seed):
     assert scores(shell) in trained[1:]
 
 
+@pytest.mark.slow
 def test_the_partner_follows_the_active_partys_commit(shell, trained):
     stop_overwriting(shell, trained, "telco", Trap("save", 11))  # just before its own commit
     assert any(shell.folder.glob("at-telco/telco/staged-*"))
@@ -66,6 +68,7 @@ def test_the_partner_follows_the_active_partys_commit(shell, trained):
         assert json.load(answer)["scores"][0]["p_yes"] == pytest.approx(trained[2][0], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_after_ctrl_c_both_parties_name_resume(shell, trained):
     commands = stop_overwriting(shell, trained, "bank", Trap("save", 6, signal.SIGINT))
     assert [command.status() for command in commands.values()] == [130, 3]
@@ -75,6 +78,7 @@ def test_after_ctrl_c_both_parties_name_resume(shell, trained):
     assert scores(shell) == trained[2]
 
 
+@pytest.mark.slow
 def test_after_ctrl_c_on_one_machine_the_old_model_scores(tmp_path, shell, trained):
     for name in PAIR:
         shutil.copytree(trained[0] / f"at-{name}" / name, tmp_path / "run" / name)

@@ -21,9 +21,9 @@ from parties.net.certificates import write_identity
 from tests.hosts.commands import Shell
 from tests.hosts.jobs import ALL_LEVELS, SMALL, JobFolder, tables
 from tests.hosts.processes import children, eventually, is_running
+from vfl.runtime.prediction import Scoring
 from vfl.serving import protocol
 from vfl.serving.id_index import IdIndex
-from vfl.training.scoring import Scoring
 
 PAIR = ("bank", "telco")
 SERVE = "serve run --job job.toml --listen 127.0.0.1:0 --json --data {0}={0}.csv"
@@ -107,6 +107,7 @@ def test_served_scores_equal_batch_scores(tmp_path, shell, kind):
     assert_rows_equal(scores(url, "customer-7"), expected.query("id == 'customer-7'"), 1e-4)
 
 
+@pytest.mark.slow
 def test_regression_on_one_machine_outlives_a_killed_process_and_leaves_none(tmp_path, shell):
     expected = batch(trained(tmp_path, label_column="a", drop="late"), tmp_path)
     server = shell(LOCAL)
@@ -153,6 +154,7 @@ def test_a_passive_party_refuses_places_outside_the_common_rows(places):
         vfl.Threads().run(Roster("bank", ("telco",)), programs)
 
 
+@pytest.mark.slow
 def test_the_benchmark_reports_every_case(shell):
     bench = shell("bench serve --level P1 --seconds 0.05 --tls --json")
     cases = bench.report["cases"]
@@ -216,6 +218,7 @@ def test_web_pages_cannot_call_it(served):
     assert call(served[0], {"ids": []}, headers={"Origin": "https://page.example"})[0] == 403
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", PAIR)
 def test_a_party_that_comes_back_is_reconnected_with_its_new_rows(tmp_path, shell, victim):
     trained(tmp_path)
@@ -236,6 +239,7 @@ def test_a_party_that_comes_back_is_reconnected_with_its_new_rows(tmp_path, shel
     assert scores(url, "customer-6")[0]["status"] == "unmatched"
 
 
+@pytest.mark.slow
 def test_a_partner_that_froze_past_the_timeout_is_reconnected(tmp_path, shell):
     trained(tmp_path)
     job = tmp_path / "job.toml"
@@ -252,6 +256,7 @@ def test_a_partner_that_froze_past_the_timeout_is_reconnected(tmp_path, shell):
     assert scores(url, "customer-5")[0]["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_four_parties_find_each_other_again_whichever_one_restarts(tmp_path, shell):
     names = (*PAIR, "insurer", "notary")
     trained(tmp_path, names, vfl.AggVFL(level="P4", **SMALL | {"epochs": 1}))
@@ -268,6 +273,7 @@ def test_four_parties_find_each_other_again_whichever_one_restarts(tmp_path, she
         assert scores(url, "customer-5")[0]["p_yes"] == pytest.approx(before, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_fallback_scores_unmatched_ids_and_all_ids_while_a_partner_is_down(tmp_path, shell):
     expected = batch(
         trained(tmp_path, model=vfl.SplitVFL(level="P1", **SMALL | {"baseline": True})),
@@ -286,6 +292,7 @@ def test_the_fallback_scores_unmatched_ids_and_all_ids_while_a_partner_is_down(t
     assert eventually(lambda: health(url) == "fallback")
 
 
+@pytest.mark.slow
 def test_requests_over_the_limit_are_turned_away_and_a_stop_lets_the_rest_end(tmp_path, shell):
     trained(tmp_path)
     commands = shell.each(f"{SERVE} --max-requests 1", PAIR)

@@ -42,6 +42,7 @@ def test_help_imports_no_heavy_library():
     assert not imported & {"torch", "numpy", "pandas", "pydantic", "sklearn", "grpc"}
 
 
+@pytest.mark.slow
 def test_train_reports_and_predict_scores(trained, tmp_path):
     folder, report = trained
     assert (report["level"], report["model"], report["epochs"]) == ("P1", "split", 5)
@@ -78,6 +79,7 @@ def spoil(fault, tables):
     }.get(fault, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -100,6 +102,7 @@ def test_bad_input_is_one_error_with_status_2_and_leaves_earlier_output(trained,
     assert before.items() <= files(tmp_path / "run").items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["check", "train"])
 def test_the_disclosures_three_lines_come_first(command, tmp_path):
     job = write_job(tmp_path, frames())
@@ -109,6 +112,7 @@ def test_the_disclosures_three_lines_come_first(command, tmp_path):
     assert places == sorted(places)
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_gain_and_who_learned_what():
     done = vfl("demo", "--json")
     report = json.loads(done.stdout)

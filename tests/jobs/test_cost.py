@@ -58,6 +58,7 @@ def test_the_traffic_of_wide_trees(tmp_path, shape, terms):
     assert 0.7 < forecast(job)["bytes_sent"] / sum(fit(job).report_["bytes_sent"].values()) < 1.6
 
 
+@pytest.mark.slow
 def test_the_time_of_wide_trees_counts_the_sums_that_are_sent(tmp_path, monkeypatch):
     """Packing and opening them is most of the time at P2, and P1 sends the same sums."""
     counted, count = [], cost.sent_sums
@@ -68,6 +69,7 @@ def test_the_time_of_wide_trees_counts_the_sums_that_are_sent(tmp_path, monkeypa
     assert 0.8 < 2 * counted[0] / sent < 1.6
 
 
+@pytest.mark.slow
 def test_the_traffic_of_fuzzy_linkage(tmp_path):
     a, b = (table.rename(columns={"who": "id"}).assign(x=table["who"] % 7) for table in tables(0, 1000, 1000))
     job = write_job(tmp_path, {"bank": a.assign(y=a["id"] % 2), "telco": b}, 'level = "P1"\nepochs = 1')
@@ -76,6 +78,7 @@ def test_the_traffic_of_fuzzy_linkage(tmp_path):
     assert 0.7 < forecast(job)["bytes_sent"] / sum(fit(job).report_["bytes_sent"].values()) < 1.4
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux")
 @pytest.mark.parametrize(
     ("shape", "terms"),

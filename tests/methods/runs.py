@@ -5,7 +5,7 @@ import pytest
 
 import vfl
 from tests.tables import parties_of
-from vfl.training.session import Session
+from vfl.runtime.session import TrainingSession
 
 
 def fit(tables, *, record=False, out=None, resume=False, kind=vfl.SplitVFL, more=(), **settings):
@@ -29,7 +29,7 @@ def same_weights(one, other):
 
 def stopped_and_resumed(tables, folder, **settings):
     """Fails as the third epoch is saved, then goes on from the second."""
-    save, steps = Session.checkpoint, []
+    save, steps = TrainingSession.checkpoint, []
 
     def failing(session, step, *arguments):
         steps.append(step)
@@ -38,7 +38,7 @@ def stopped_and_resumed(tables, folder, **settings):
         save(session, step, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Session, "checkpoint", failing)
+        patch.setattr(TrainingSession, "checkpoint", failing)
         resumed = False
         with pytest.raises(RuntimeError, match="power cut"):
             fit(tables, out=folder, **settings)

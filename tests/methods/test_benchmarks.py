@@ -14,6 +14,7 @@ def test_the_best_setting_of_the_first_seed_runs_on_all():
     assert (setting, runs) == (2, [0, 1, 2])
 
 
+@pytest.mark.slow
 def test_communication_on_bundled_data(monkeypatch):
     monkeypatch.setattr(communication, "RATES", [0.01])
     monkeypatch.setattr(communication_selection, "SETTINGS", [{}])
@@ -32,6 +33,7 @@ def test_communication_on_bundled_data(monkeypatch):
     assert result["selection"]["columns selected"]["dropped"]["planted"]["mean"] == 10
 
 
+@pytest.mark.slow
 def test_effectiveness_on_bundled_data(monkeypatch):
     monkeypatch.setattr(effectiveness, "DROPOUTS", [0.1])
     monkeypatch.setattr(fitting, "LEAST_STEPS", 100)

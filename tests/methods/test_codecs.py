@@ -8,7 +8,6 @@ from parties.errors import InputError, PeerError
 from parties.net import ACTIVE, PASSIVE, Array, Message, Roster
 from parties.runners import Threads
 from vfl.compression import CODECS, FadingFeedback, Feedback, Quantize, TopK, Tracker
-from vfl.plan.options import choose
 
 UPDATE = Message("update", PASSIVE, ACTIVE, Array(np.uint8))
 
@@ -80,9 +79,9 @@ def test_bad_bytes_are_the_senders_fault(codec):
 
 
 def test_a_job_spells_codecs_as_tables():
-    assert choose(CODECS, {"kind": "quantize", "bits": 2}, "codec") == Quantize(2)
+    assert CODECS.choose({"kind": "quantize", "bits": 2}) == Quantize(2)
     with pytest.raises(InputError, match="bits = 9"):
-        choose(CODECS, {"kind": "quantize", "bits": 9}, "codec")
+        CODECS.choose({"kind": "quantize", "bits": 9})
 
 
 def test_a_faded_error_never_outweighs_its_row():

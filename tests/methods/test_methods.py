@@ -28,6 +28,7 @@ from vfl.methods.local import fitting, graph
 from vfl.methods.select_features import chance, cut, information_value
 from vfl.methods.select_samples import MEAN, leverage
 from vfl.methods.semi_supervised import estimate
+from vfl.objectives.losses import loss_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::vfl.estimators.progress.VflWarning")
 
@@ -214,13 +215,15 @@ def test_neighbours_are_exact(rows):
 def test_pseudo_labels_stay_near_the_mean_where_neighbours_say_nothing():
     random = np.random.default_rng(0)
     x, y = torch.tensor(random.normal(size=(1500, 4))), torch.tensor(random.random((500, 1)) < 0.2).float()
-    assert (graph.pseudo_labels(graph.neighbours(x), y, "binary") - y.mean()).abs().mean() < 0.04
+    assert (graph.pseudo_labels(graph.neighbours(x), y, loss_for("binary", 1)) - y.mean()).abs().mean() < 0.04
 
 
 def test_pseudo_labels_follow_rings_that_no_line_parts():
     y, angle = np.arange(800) % 2, np.random.default_rng(0).uniform(0, 2 * np.pi, 800)
     x = torch.tensor((1 + y) * [np.cos(angle), np.sin(angle)]).T
-    found = graph.pseudo_labels(graph.neighbours(x), torch.tensor(y[:60, None]).float(), "binary")
+    found = graph.pseudo_labels(
+        graph.neighbours(x), torch.tensor(y[:60, None]).float(), loss_for("binary", 1)
+    )
     assert np.mean((found[:, 0].numpy() > 0.5) == y[60:]) > 0.95
 
 

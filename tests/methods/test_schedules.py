@@ -13,7 +13,7 @@ from tests.tables import frames, parties_of, write_job
 from vfl.compression import Quantize, TopK
 from vfl.jobs.job import read_job
 from vfl.levels import Asynchronous, FedBCD
-from vfl.levels.schedules import asynchronous
+from vfl.networks.protocols import asynchronous
 
 TABLES = frames(400, 3)
 

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -10,9 +10,9 @@ import vfl
 from parties.errors import PeerError
 from tests.methods.runs import fit, messages, same_weights, stopped_and_resumed
 from tests.tables import frames, parties_of
-from vfl.levels.wrapper import Wrapper
 from vfl.methods import SelectComponents, Transfer, select_components
-from vfl.training.method import Method
+from vfl.networks.method import Method
+from vfl.networks.wrapper import Wrapper
 
 pytestmark = pytest.mark.filterwarnings("ignore::vfl.estimators.progress.VflWarning")
 
@@ -21,8 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::vfl.estimators.progress.VflWarn
 class Wrapping(Method):
     kind = "wrapping"
 
-    def wrap(self, run, role):
-        return Wrapper(role)
+    def on_built(self, stage):
+        return replace(stage, role=Wrapper(stage.role))
 
 
 def test_the_choice_and_the_new_weights_are_those_of_forward_regression():
@@ -118,7 +118,7 @@ def test_a_choice_of_the_wrong_size_is_refused(monkeypatch):
         ({"kind": vfl.AggVFL}, "SplitVFL"),
         ({"methods": ["select_components", "one_shot"]}, "and one_shot"),
         ({"methods": ["semi_supervised", "select_components"]}, "and semi_supervised"),
-        ({"methods": [Wrapping(), "select_components"]}, "List it before"),
+        ({"methods": [Wrapping(), "select_components"]}, "list it before"),
         ({"methods": [{"kind": "select_components", "keep": 0.0}]}, "keep"),
         ({"methods": [{"kind": "select_components", "after": 2}], "early_stopping": True}, "after = 1"),
         ({"epochs": 1}, "Lower after"),

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import vfl
 from parties.data import Target
 from tests.tables import frames, parties_of, write_job
-from vfl.bench.value import Metric, appraise, shapley
+from vfl.analysis.valuation import Metric, appraise, shapley
 from vfl.cli import value as command
 
 
@@ -34,6 +34,7 @@ def test_resampled_auc_is_scikit_learns():
     assert auc(counts) == pytest.approx(roc_auc_score(y, p, sample_weight=counts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator", [vfl.SplitVFL(level="P1", epochs=8, batch_size=128), vfl.SecureBoost(level="P1", epochs=15)]
 )

@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 
 from tests.mpc.harness import ALONE, PAIR, RESULT, TRIO, evaluate, run, share
 from vfl.mpc import curves, fixed, functions
+from vfl.mpc.arithmetic import Computation
 from vfl.mpc.fixed import FRACTION, LIMIT, ULP, decode, encode
-from vfl.mpc.session import Task
 from vfl.mpc.sgd import half_cosine
 
 dealt = pytest.mark.parametrize("roster", [PAIR, TRIO], ids=["two", "three"])
@@ -35,11 +35,11 @@ def test_ten_million_truncations_do_not_wrap():
     values = np.random.default_rng(0).integers(-(2**62), 2**62, (10, 1, 1_000_000))
     values[0, 0, :2] = -(2**62), 2**62 - 1
 
-    def body(session):
+    def body(mpc):
         errors = []
         for chunk in values:
-            x = fixed.Shared(chunk.view(np.uint64) * np.uint64(session.leads), 2 * FRACTION)
-            opened = session.reveal(RESULT, session.run(Task("t"), lambda x=x: session.truncate(x)), "a")
+            x = fixed.Shared(chunk.view(np.uint64) * np.uint64(mpc.leads), 2 * FRACTION)
+            opened = mpc.reveal(RESULT, mpc.run(Computation("t"), lambda x=x: mpc.truncate(x)), "a")
             if opened is not None:
                 errors.append(np.unique(encode(opened).view(np.int64) - (chunk >> FRACTION)))
         return errors
@@ -71,9 +71,9 @@ def test_one_bit_says_whether_any_entry_is_out_of_bounds(roster, last, outside):
 @dealt
 @scales
 def test_relu_and_its_gradient_are_exact(roster, bits):
-    def both(session, x, delta):
-        y, gate = functions.relu(session, x)
-        return fixed.join([y, gate(delta)], 0)
+    def both(mpc, x, delta):
+        y, select = functions.relu(mpc, x)
+        return fixed.join([y, select(delta)], 0)
 
     x = torch.tensor(np.hstack([EDGES, sample(1, 1001)]), requires_grad=True)
     delta = sample(*x.shape, seed=1)
@@ -117,16 +117,16 @@ def test_products_with_inputs_at_their_bound_are_exact(roster):
         matrix[0], matrix[1] = fixed.INPUT_BOUND, -fixed.INPUT_BOUND
     delta = sample(37, 1, seed=9)
 
-    def body(session):
-        inputs = session.inputs(encode(x[session.net.name]), {n: m.shape[1] for n, m in x.items()})
-        d = share(session, delta)
+    def body(mpc):
+        inputs = mpc.inputs(encode(x[mpc.net.name]), {n: m.shape[1] for n, m in x.items()})
+        d = share(mpc, delta)
 
         def compute():
             both = [(m, d[: m.shape[1]]) for m in inputs.matrices.values()]
-            forward = [session.matmul(m, w) for m, w in both]
-            return fixed.join(forward + [session.matmul(m, d, flip_x=True) for m, _ in both], 0)
+            forward = [mpc.matmul(m, w) for m, w in both]
+            return fixed.join(forward + [mpc.matmul(m, d, flip_x=True) for m, _ in both], 0)
 
-        return session.reveal(RESULT, session.run(Task(None, 37, inputs.number), compute), "b")
+        return mpc.reveal(RESULT, mpc.run(Computation(None, 37, inputs.number), compute), "b")
 
     expected = [m @ delta[: m.shape[1]] for m in x.values()] + [m.T @ delta for m in x.values()]
     assert np.array_equal(run(roster, body)["b"], np.vstack(expected))

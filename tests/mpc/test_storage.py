@@ -12,8 +12,8 @@ import vfl
 from tests.hosts.sites import LoopbackTls
 from tests.mpc.test_views import assert_uniform
 from tests.tables import frames, parties_of
-from vfl.levels.shares import roles
 from vfl.mpc.fixed import decode
+from vfl.networks.protocols.shares import roles
 
 TABLES = frames(200)
 ROWS = {name: table.drop(columns="y", errors="ignore") for name, table in TABLES.items()}

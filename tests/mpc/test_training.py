@@ -15,8 +15,8 @@ from parties.errors import DivergedError
 from tests.tables import NAMES, frames, parties_of
 from tests.training.central import Spy, replay
 from vfl.jobs.job import read_job
-from vfl.levels.shares import scoring
-from vfl.nn.layers import linear
+from vfl.networks.modules.layers import linear
+from vfl.networks.protocols.shares import prediction
 
 SMALL = {"epochs": 2, "batch_size": 50, "baseline": False, "methods": [Spy()]}
 TOLERANCE = 2e-4  # a rounding of 2⁻²⁰ for each step, which momentum can carry on tenfold
@@ -54,7 +54,7 @@ def test_p3_follows_sgd(task, parties, combine):
 
 
 def test_deep_frozen_and_biasless_layers_follow_sgd_slice_by_slice(monkeypatch):
-    monkeypatch.setattr(scoring, "SLICE_WORDS", 1000)
+    monkeypatch.setattr(prediction, "SLICE_WORDS", 1000)
     torch.manual_seed(0)
     encoder = nn.Sequential(nn.Linear(3, 5), nn.GELU()).requires_grad_(False)
     frozen = nn.Linear(4, 4).requires_grad_(False)
@@ -111,6 +111,7 @@ def test_huge_features_are_clipped_with_a_warning():
         vfl.AggVFL(level="P3", epochs=1, learning_rate=1e-4, baseline=False).fit([*parties, vfl.Dealer()])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Left out")
 def test_digits_at_p4():
     pixels, y = load_digits(return_X_y=True, as_frame=True)
@@ -120,6 +121,7 @@ def test_digits_at_p4():
     assert vfl.SplitVFL(level="P4", baseline=False).fit([*parties, vfl.Dealer()]).metrics_["accuracy"] >= 0.94
 
 
+@pytest.mark.slow
 def test_credit_at_p3(make_job):
     folder = make_job("credit")
     parties = read_job(folder / "job.toml").parties(None)

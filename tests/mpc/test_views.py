@@ -10,9 +10,10 @@ from parties.net.view import View
 from parties.runners import Threads
 from tests.mpc.harness import PAIR, RESULT, TRIO, run, share
 from tests.tables import frames, parties_of
-from vfl.mpc import dealer, functions
-from vfl.mpc.dealer import Op
-from vfl.mpc.session import Task
+from vfl.mpc import functions
+from vfl.mpc.arithmetic import Computation
+from vfl.mpc.backends.dealer import service
+from vfl.mpc.backends.dealer.service import Op
 
 LEVELS = {"P2-hidden": vfl.P2(hide_embeddings=True), "P3": "P3", "P4": "P4"}
 OPENINGS = {"P2-hidden": {"opened_gradient"}, "P3": {"opened_weights"}, "P4": set()}
@@ -99,7 +100,7 @@ def test_opened_values_are_uniform_though_the_secrets_are_zero(roster):
 
         x = share(session, np.zeros((64, 8)))
         inputs = session.inputs(np.zeros((64, 8), np.uint64), {"b": 8})
-        task = Task("twice", 64, inputs.number)
+        task = Computation("twice", 64, inputs.number)
         session.run(task, compute, then=task)  # the active party rehearses here, on bare zeros
         session.exchange = spying
         for _ in range(2):
@@ -163,7 +164,7 @@ def test_orders_run_one_task_ahead_and_a_wrong_guess_is_harmless():
         x, results = share(session, [[-1.0, 2.0]]), []
         for kind, then in ("aa", "aa", "ba", "bb", "aa"):
             function = functions.sign if kind == "a" else lambda s, v: functions.relu(s, v)[0]
-            y = session.run(Task(kind), lambda f=function: f(session, x), Task(then))
+            y = session.run(Computation(kind), lambda f=function: f(session, x), Computation(then))
             results.append(session.reveal(RESULT, y, "a"))
         return results, "".join(r.name[0] for r in view.records if r.peer == "dealer")
 
@@ -185,8 +186,8 @@ def test_orders_run_one_task_ahead_and_a_wrong_guess_is_harmless():
 )
 def test_the_dealer_refuses_a_malformed_order(order):
     def active(net):
-        net.dealer.recv(dealer.SEED, 32)
-        net.dealer.send(dealer.ORDER, np.array(order))
+        net.dealer.recv(service.SEED, 32)
+        net.dealer.send(service.ORDER, np.array(order))
 
     with pytest.raises(PeerError, match="cannot be filled"):
-        Threads().run(PAIR, {"a": active, "b": lambda net: None, "dealer": dealer.serve})
+        Threads().run(PAIR, {"a": active, "b": lambda net: None, "dealer": service.serve})

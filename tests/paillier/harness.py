@@ -11,14 +11,14 @@ from parties.net import Roster
 from parties.net.view import View
 from parties.runners.threads import Threads
 from parties.workers import open_workers
-from vfl.defenses.guard import Guard
-from vfl.levels import P2, p2
-from vfl.levels.role import Batch, Side
-from vfl.nn.layers import outline, trained
-from vfl.nn.model import Model, Tuning
-from vfl.nn.objective import Objective
+from vfl.defenses.chain import DefenseChain
+from vfl.levels import P2
+from vfl.networks.modules.layers import shapes_of, trained
+from vfl.networks.modules.model import Model, OptimizerConfig
+from vfl.networks.protocols import p2
+from vfl.networks.role import Batch, LevelContext
 from vfl.plan.batches import Plan
-from vfl.plan.outline import Shapes
+from vfl.plan.shapes import ModelShapes
 from vfl.plan.terms import NetworkTerms
 
 RATE = 0.5
@@ -43,16 +43,16 @@ class Setup:
         self.rows, self.steps = rows, steps
         self.bottoms = {"bank": nn.Sequential()} | bottoms
         self.x = {name: torch.randn(steps * rows, 3 if name == "bank" else features) for name in self.bottoms}
-        outlines = {name: outline(self.bottoms[name].eval(), self.x[name]) for name in self.roster.holders}
+        outlines = {name: shapes_of(self.bottoms[name].eval(), self.x[name]) for name in self.roster.holders}
         sizes = [outlines[name].outputs for name in self.roster.passives]
         width = 3 + (sizes[0] if combine == "sum" else sum(sizes))
         self.head = nn.Sequential(nn.Linear(width, 6), nn.Tanh(), nn.Linear(6, 1))
-        self.shapes = Shapes("binary", 1, outlines, outline(self.head, torch.zeros(1, width)))
+        self.shapes = ModelShapes("binary", 1, outlines, shapes_of(self.head, torch.zeros(1, width)))
         self.y = torch.randint(2, (steps * rows,))
         self.guards = {}
 
     def model(self, name):
-        tuning = Tuning(RATE, optimizer=partial(torch.optim.SGD, lr=RATE))
+        tuning = OptimizerConfig(RATE, optimizer=partial(torch.optim.SGD, lr=RATE))
         head = copy.deepcopy(self.head) if name == "bank" else None
         return Model(copy.deepcopy(self.bottoms[name]), head, tuning=tuning).train()
 
@@ -85,9 +85,9 @@ class Setup:
         net.traffic.taps.append(view)
         plan = Plan(self.rows * self.steps, self.steps, 1, RATE, 0.0, 0)
         with open_workers(2) as workers:
-            guard = self.guards.get(net.name, Guard())
-            role = p2.trainer(
-                Side(net, workers, self.terms, self.shapes, model, Objective("binary"), guard), plan
+            guard = self.guards.get(net.name, DefenseChain())
+            role = p2.EncryptedGradients().trainer(
+                LevelContext(net, workers, self.terms, self.shapes, model, self.shapes.loss, guard), plan
             )
             weights = []
             for step in range(self.steps):

@@ -18,6 +18,7 @@ def figures(seconds):
     return {"version": "1", "pinned": True, "seconds": dict.fromkeys(paillier.OPERATIONS, seconds)}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::vfl.estimators.progress.VflWarning")  # such as "only 24 steps"
 def test_the_command_times_a_job_at_p2_and_says_which_peers_are_absent(tmp_path, monkeypatch):
     monkeypatch.setattr(paillier, "Processes", Threads)

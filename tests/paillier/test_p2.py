@@ -11,12 +11,13 @@ from parties.crypto.paillier import Ciphertexts, PrivateKey, Residues
 from parties.crypto.paillier.words import from_words
 from parties.errors import DivergedError, InputError, PeerError
 from tests.paillier.harness import RATE, Setup, flat
-from vfl.defenses.guard import Guard
-from vfl.levels import P2, p2
-from vfl.levels.p2 import backward, noise, tape
-from vfl.levels.p2.layout import INPUT, ROW_GRADIENT, Layout, slope_format
-from vfl.levels.role import Design
-from vfl.nn.layers import outline, perceptron
+from vfl.defenses.chain import DefenseChain
+from vfl.levels import P2
+from vfl.networks.modules.layers import perceptron, shapes_of
+from vfl.networks.protocols import p2
+from vfl.networks.protocols.p2 import backward, noise, tape
+from vfl.networks.protocols.p2.layout import INPUT, ROW_GRADIENT, Layout, slope_format
+from vfl.networks.role import ModuleDesign
 from vfl.plan.disclosure import Disclosure
 
 # A gradient is a mean of δ·x, with x rounded by up to 2⁻¹⁷ and |δ| < 1 here.
@@ -166,7 +167,7 @@ def test_what_the_active_party_decrypts_is_masked_and_freshly_randomised(one_key
 
 
 def test_the_largest_values_and_noise_fill_no_slot():
-    layout = Layout("a", outline(linear(), torch.zeros(1, 5)), 255, 2047)
+    layout = Layout("a", shapes_of(linear(), torch.zeros(1, 5)), 255, 2047)
     (block,) = layout.blocks
     signs = np.where(np.random.default_rng(0).random(block.shape) < 0.5, -1, 1)
     sums = signs.astype(object) * (255 << ROW_GRADIENT.bits + INPUT.bits)
@@ -181,7 +182,7 @@ def test_clipping_is_reported_once_to_its_owner_alone(one_key):
     setup.x["a"][:, 0] = 3e6
     with torch.no_grad():
         setup.bottoms["a"][0].weight[:, 0] = 0
-    setup.guards["bank"] = Guard()
+    setup.guards["bank"] = DefenseChain()
     setup.guards["bank"].gradient = lambda delta, y: delta * 1e-6
     results = setup.federated()
     assert results["bank"].events == []
@@ -192,20 +193,20 @@ def test_clipping_is_reported_once_to_its_owner_alone(one_key):
 @pytest.mark.parametrize("deep", [False, True])
 def test_noise_is_added_as_the_gradient_is_opened(one_key, deep):
     setup = Setup({"a": nn.Sequential(*linear(3), nn.Tanh(), nn.Linear(3, 2)) if deep else linear()}, steps=1)
-    setup.guards["bank"] = Guard()
+    setup.guards["bank"] = DefenseChain()
     setup.guards["bank"].opening_noise = lambda shape, rows: np.full(shape, rows / 100)
     expected = setup.centralised()["a"][0] - RATE * 0.24
     torch.testing.assert_close(setup.federated()["a"].weights[0], expected, rtol=0, atol=RATE * PRECISION)
 
 
 def test_noise_leaves_no_low_bit_of_a_sum_exact():
-    block = Layout("a", outline(perceptron([5, 8, 8, 2]), torch.zeros(1, 5)), 64, 2047).blocks[-1]
+    block = Layout("a", shapes_of(perceptron([5, 8, 8, 2]), torch.zeros(1, 5)), 64, 2047).blocks[-1]
     assert len(set(noise._fixed(np.full(48, 0.5), block, 64).ravel() % 2**30)) > 40
 
 
 def test_a_gradient_that_is_not_finite_is_divergence(one_key):
     setup = Setup({"a": linear()})
-    setup.guards["bank"] = Guard()
+    setup.guards["bank"] = DefenseChain()
     setup.guards["bank"].gradient = lambda delta, y: delta * np.nan
     with pytest.raises(DivergedError):
         setup.federated()
@@ -230,9 +231,11 @@ class Residual(nn.Linear):
 def test_other_layers_are_refused_by_name(layer):
     setup, layers = Setup({"a": linear()}), [nn.LazyLinear(2), layer]
     with pytest.raises(InputError, match=f'"a": it has a {type(layer).__name__} layer.*P0 and P1 train any'):
-        p2.check(setup.terms, setup.roster, Design("a", layers, [], False, False))
-    p2.check(setup.terms, setup.roster, Design("bank", layers, layers, False, False))
-    p2.check(setup.terms, setup.roster, Design("a", layers[:1], [], False, False))
+        p2.EncryptedGradients().check(setup.terms, setup.roster, ModuleDesign("a", layers, [], False, False))
+    p2.EncryptedGradients().check(
+        setup.terms, setup.roster, ModuleDesign("bank", layers, layers, False, False)
+    )
+    p2.EncryptedGradients().check(setup.terms, setup.roster, ModuleDesign("a", layers[:1], [], False, False))
 
 
 def test_a_bottom_too_deep_for_the_key_is_refused():
@@ -251,6 +254,6 @@ def test_a_short_key_is_refused():
 
 def test_the_disclosure_names_the_key_and_the_remaining_risks():
     setup = Setup({"a": linear()}, key_bits=3072)
-    disclosure = Disclosure.of("P2", p2.disclose(setup.terms, setup.roster))
+    disclosure = Disclosure.of("P2", p2.EncryptedGradients().disclose(setup.terms, setup.roster))
     for words in ("3072-bit Paillier", "stands out in its batch", "new equations", "without knowing any row"):
         assert words in disclosure

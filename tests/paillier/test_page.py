@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from vfl.levels.p2 import layout, tape
+from vfl.networks.protocols.p2 import layout, tape
 
 PAGE = (Path(__file__).parents[2] / "docs" / "paillier.md").read_text(encoding="utf-8")
 

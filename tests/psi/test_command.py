@@ -187,6 +187,7 @@ def test_a_partys_data_is_never_replaced(tmp_path, threads):
         align.run(read_job(path), tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_the_benchmark_checks_its_output_and_names_absent_peers(monkeypatch):
     monkeypatch.setitem(bench.PEERS, "openmined", "a_module_that_is_not_there")
     result = bench.run(bench.parse_sizes("2^10"), ["openmined"], [], 1, lambda line: None)

@@ -175,6 +175,7 @@ CELLS = st.lists(st.sampled_from(["ann", "lee", "york", "oak"]), max_size=3).map
 ROWS = st.lists(st.tuples(st.just(0), CELLS, CELLS), min_size=1, max_size=8)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(ROWS, ROWS)
 def test_the_opened_places_agree_with_comparing_in_the_clear(ours, theirs):
@@ -218,6 +219,7 @@ ODD = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @settings(max_examples=25)
 @given(*[st.integers(1, 3).flatmap(lambda n: st.lists(st.tuples(*[ODD] * n), min_size=1, max_size=4))] * 2)

@@ -35,12 +35,14 @@ def read(folder, name):
     return pd.read_csv(folder / f"{name}.csv.gz", dtype=str, skipinitialspace=True)
 
 
+@pytest.mark.slow
 def test_febrl(shared_data):
     a, b = read(shared_data, "febrl4a"), read(shared_data, "febrl4b")
     found = link_frames(a, b, "rec_id", list(a.columns[1:]))
     assert f1(found, {(key, key.replace("org", "dup-0")) for key in a["rec_id"]}) >= 0.99
 
 
+@pytest.mark.slow
 def test_dblp_acm_in_any_file_order(shared_data):
     """It has records that tie, so this also shows that the random handles do not decide."""
     a, b, truth = (read(shared_data, f"dblp_acm_{name}") for name in ("dblp", "acm", "matches"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-from vfl.training.method import Method
+from vfl.networks.method import Method
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,10 @@ class Spy(Method):
 
     kind = "spy"
 
-    def wrap(self, run, role):
-        kept, step = run.session.kept, role.step
+    def on_built(self, stage):
+        role, kept, step = stage.role, stage.session.kept, stage.role.step
         kept.update(bottom=copy.deepcopy(role.model.bottom), head=copy.deepcopy(role.model.head))
-        kept.update(batches=[], weights=[], plan=run.plan)
+        kept.update(batches=[], weights=[], plan=stage.plan)
 
         def spying(batch):
             loss = step(batch)
@@ -27,7 +27,7 @@ class Spy(Method):
             return loss
 
         role.step = spying
-        return role
+        return stage
 
 
 def loss_of(task, outputs, y, class_weights=None):

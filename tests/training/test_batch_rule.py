@@ -11,13 +11,13 @@ from tests.tables import frames, parties_of
 from tests.training.test_plan import stack
 from vfl.plan.batch_rule import default_rows, exposures, plain_widths
 from vfl.plan.batches import Defaults, make_plan
-from vfl.plan.outline import Shapes
+from vfl.plan.shapes import ModelShapes
 
 ROSTER = Roster("a", ("b",))
-SPLIT = Shapes("binary", 1, {"a": stack(5), "b": stack(18, 8)}, stack(13, 64, 32, 1))
-LINEAR = Shapes("binary", 1, {"a": stack(5, 1), "b": stack(18, 1)}, stack(1))
-LABEL_ONLY = Shapes("binary", 1, {"a": stack(0, 1), "b": stack(18, 1)}, stack(1))
-NARROW_LABEL_ONLY = Shapes("binary", 1, {"a": stack(0, 1), "b": stack(2, 1)}, stack(1))
+SPLIT = ModelShapes("binary", 1, {"a": stack(5), "b": stack(18, 8)}, stack(13, 64, 32, 1))
+LINEAR = ModelShapes("binary", 1, {"a": stack(5, 1), "b": stack(18, 1)}, stack(1))
+LABEL_ONLY = ModelShapes("binary", 1, {"a": stack(0, 1), "b": stack(18, 1)}, stack(1))
+NARROW_LABEL_ONLY = ModelShapes("binary", 1, {"a": stack(0, 1), "b": stack(2, 1)}, stack(1))
 
 
 def exposed(shapes, rows, classes=(), **terms):
@@ -55,7 +55,7 @@ def test_the_line_between_a_warning_and_none(shapes, least, words):
 
 def test_the_embedding_size_that_a_warning_names_ends_it():
     assert "Set embedding_size to 5 or less" in exposed(SPLIT, 800)["b"]
-    narrower = Shapes("binary", 1, {"a": stack(5), "b": stack(18, 5)}, stack(10, 64, 32, 1))
+    narrower = ModelShapes("binary", 1, {"a": stack(5), "b": stack(18, 5)}, stack(10, 64, 32, 1))
     assert exposed(narrower, 800) == {}
 
 
@@ -85,9 +85,10 @@ def test_a_run_that_is_fine_has_no_warning():
     assert model.report_["warnings"] == []
 
 
-@pytest.mark.parametrize("level", ["P1", "P4"])
+@pytest.mark.parametrize(("level", "c"), [("P1", 0.5), ("P4", 5.0)])
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_linear_model_reaches_the_pooled_optimum_with_a_rare_class(level):
+def test_a_linear_model_reaches_the_pooled_optimum_with_a_rare_class(level, c):
+    """On shares the loss is scaled by about ten here, which weakens the default weight decay as much."""
     from sklearn.linear_model import LogisticRegression
 
     tables, rng = frames(6_000, columns=2), np.random.default_rng(0)
@@ -97,6 +98,6 @@ def test_a_linear_model_reaches_the_pooled_optimum_with_a_rare_class(level):
     tables["bank"] = tables["bank"].assign(y=y)
     model = vfl.AggVFL(level=level, validation_fraction=0, baseline=False)
     found = model.fit([*parties_of(tables), vfl.Dealer()]).predict(tables)["p_True"].to_numpy()
-    expected = LogisticRegression(C=0.5).fit(x, y).predict_proba(x)[:, 1]
+    expected = LogisticRegression(C=c).fit(x, y).predict_proba(x)[:, 1]
     assert found.mean() == pytest.approx(y.mean(), rel=0.1)
     assert np.sqrt(np.mean((found - expected) ** 2)) < 0.1 * expected.std()

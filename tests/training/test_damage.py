@@ -12,7 +12,7 @@ import safetensors.numpy
 import vfl
 from tests.tables import frames, parties_of
 from vfl.store.checkpoints import Checkpoint, Checkpoints, Settled
-from vfl.store.folder import load_part
+from vfl.store.folders import load_part
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -111,7 +111,7 @@ def test_a_checkpoint_cannot_pass_for_another_step(checkpoint):
 
 def test_a_run_resumes_once_its_damaged_checkpoint_is_removed(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("vfl.training.session.commit_part", interrupt)
+        patch.setattr("vfl.runtime.training.commit_part", interrupt)
         fit(out=tmp_path)
     (newest,) = tmp_path.glob("telco/checkpoints/*-2.safetensors")
     newest.write_bytes(newest.read_bytes()[:-1] + b"x")

@@ -5,7 +5,7 @@ import pytest
 import vfl
 from parties.net import Roster
 from vfl.horizontal.silos import disclosure as horizontal
-from vfl.training import networks
+from vfl.networks import family
 from vfl.trees import disclosure as trees
 
 ROSTER = Roster("bank", ("telco",), "notary")
@@ -15,12 +15,12 @@ HIDDEN = vfl.P2(hide_embeddings=True)
 @pytest.mark.parametrize(
     ("family", "model", "closes_labels", "closes_columns"),
     [
-        (networks, vfl.SplitVFL(level="P0"), 'level = "P4" closes', 'level = "P3" or "P4" closes'),
-        (networks, vfl.AggVFL(level="P1"), 'level = "P4" closes', 'level = "P3" or "P4" closes'),
-        (networks, vfl.SplitVFL(level="P2"), 'level = "P4" closes', 'level = "P3" or "P4" closes'),
-        (networks, vfl.SplitVFL(level=HIDDEN), 'level = "P4" closes', 'level = "P3" or "P4" closes'),
-        (networks, vfl.SplitVFL(level="P3"), 'level = "P4" closes', 'level = "P4" closes'),
-        (networks, vfl.SplitVFL(level="P4"), "No label is shown", "No setting closes"),
+        (family, vfl.SplitVFL(level="P0"), 'level = "P4" closes', 'level = "P3" or "P4" closes'),
+        (family, vfl.AggVFL(level="P1"), 'level = "P4" closes', 'level = "P3" or "P4" closes'),
+        (family, vfl.SplitVFL(level="P2"), 'level = "P4" closes', 'level = "P3" or "P4" closes'),
+        (family, vfl.SplitVFL(level=HIDDEN), 'level = "P4" closes', 'level = "P3" or "P4" closes'),
+        (family, vfl.SplitVFL(level="P3"), 'level = "P4" closes', 'level = "P4" closes'),
+        (family, vfl.SplitVFL(level="P4"), "No label is shown", "No setting closes"),
         (trees, vfl.SecureBoost(level="P1"), 'level = "P2" narrows', 'level = "P4" does'),
         (trees, vfl.SecureBoost(level="P2"), 'level = "P4" does', 'level = "P4" does'),
     ],

@@ -12,10 +12,10 @@ from torch import nn
 import vfl
 from tests.tables import frames, parties_of
 from tests.training.central import Spy
-from vfl.nn.objective import Objective
+from vfl.objectives.losses import loss_for
+from vfl.objectives.metrics import auc
 from vfl.plan.events import Epoch
-from vfl.training import rows as rows_module
-from vfl.training.metrics import auc
+from vfl.runtime import rowset
 
 
 def quick(kind=vfl.SplitVFL, **terms):
@@ -83,6 +83,7 @@ def test_fallback_scores_unmatched_rows_with_the_baseline():
         quick().fit(parties_of(tables)).predict(tables, fallback=True)
 
 
+@pytest.mark.slow
 def test_threads_and_processes_give_the_same_model():
     tables = frames(parties=3)
     dropping = {"telco": {"bottom": nn.Sequential(nn.Dropout(0.2), nn.LazyLinear(8))}}
@@ -171,8 +172,8 @@ def test_images_with_a_convolution():
 
 def test_training_from_a_file_on_disk_gives_the_same_model(monkeypatch):
     in_memory = quick().fit(parties_of(frames()))
-    monkeypatch.setattr(rows_module, "IN_MEMORY_BYTES", 100)
-    assert isinstance(rows_module._allocate((320, 3), None), np.memmap)
+    monkeypatch.setattr(rowset, "IN_MEMORY_BYTES", 100)
+    assert isinstance(rowset._allocate((320, 3), None), np.memmap)
     assert_same_model(in_memory, quick().fit(parties_of(frames())))
 
 
@@ -207,9 +208,11 @@ def test_callbacks_see_every_epoch_and_a_passive_party_no_figure_of_the_labels()
 
 def test_scores_are_torchs_link_functions_also_far_out():
     logits = torch.tensor([[-800.0, 0.0, 3.0], [0.5, 900.0, -2.0], [0.0, 1.0, 2.0]]).double()
-    np.testing.assert_allclose(Objective("multiclass").scores(logits), logits.softmax(dim=1))
+    np.testing.assert_allclose(loss_for("multiclass", logits.shape[1]).scores(logits), logits.softmax(dim=1))
     column = logits.reshape(-1, 1)
-    np.testing.assert_allclose(Objective("binary").scores(column), torch.cat([-column, column], 1).sigmoid())
+    np.testing.assert_allclose(
+        loss_for("binary", 1).scores(column), torch.cat([-column, column], 1).sigmoid()
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -67,6 +67,7 @@ def test_a_folder_of_format_2_scores_as_it_did_also_when_saved_again(tmp_path):
     assert_stored_scores(vfl.load(tmp_path / "again"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")  # later releases may warn of what this one accepted
 def test_checkpoints_of_format_2_resume_to_the_unbroken_model(tmp_path):
     out, events = shutil.copytree(FIXTURES / "checkpoint-2", tmp_path / "run"), []

@@ -7,7 +7,7 @@ import pytest
 
 import vfl
 from tests.tables import frames, parties_of
-from vfl.levels.embeddings import SCALE
+from vfl.networks.protocols.embeddings import SCALE
 
 OPENING = [">hello", "<hello", ">holdings", "<start", "<labelled", "<goal", ">outline", "<shapes"]
 EPOCH_END = ["<is_best", ">saved"]

@@ -12,8 +12,8 @@ import pytest
 
 import vfl
 from tests.tables import frames, parties_of
-from vfl.store.folder import staged_runs
-from vfl.training.scoring import predict_party
+from vfl.runtime.prediction import predict_party
+from vfl.store.folders import staged_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -78,6 +78,7 @@ def known():
     return {scores(fit(seed)): seed for seed in range(3)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["fit", "save"])
 def test_a_whole_model_scores_at_every_moment(tmp_path, known, by):
     run, new = tmp_path / "run", fit(1)
@@ -93,6 +94,7 @@ def test_a_whole_model_scores_at_every_moment(tmp_path, known, by):
     assert found == sorted(found)
 
 
+@pytest.mark.slow
 def test_resume_completes_the_replacing_from_every_moment(tmp_path, known):
     run = tmp_path / "run"
     fit(0, out=run)
@@ -117,6 +119,7 @@ def half_committed(tmp_path):
     raise AssertionError("the active party did not commit first")
 
 
+@pytest.mark.slow
 def test_a_second_break_loses_nothing_either(tmp_path, known):
     run, roster = half_committed(tmp_path), fit(0).roster_
     found = [known[scores_apart(s, roster)] for s in states(run, partial(fit, 2, out=run, overwrite=True))]
@@ -129,6 +132,7 @@ def test_a_lone_part_is_not_saved_while_it_is_in_doubt(tmp_path):
         vfl.load(run, party="telco").save(run, overwrite=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after"), [("telco", "shop"), ("telco shop", "telco"), ("shop", "shop telco")]
 )

@@ -7,7 +7,7 @@ from parties.net import Roster
 from vfl.plan.batch_rule import check_batch_rule, widths
 from vfl.plan.batches import Defaults, make_plan
 from vfl.plan.disclosure import Disclosure, Fact, Topic
-from vfl.plan.outline import Layer, Outline, Shapes
+from vfl.plan.shapes import Layer, LayerShapes, ModelShapes
 
 
 def stack(*sizes):
@@ -17,7 +17,7 @@ def stack(*sizes):
             Layer("Linear", inputs, outputs, (inputs + 1) * outputs),
             Layer("ReLU", outputs, outputs, 0),
         ]
-    return Outline(sizes[0], sizes[-1], tuple(layers[:-1]))
+    return LayerShapes(sizes[0], sizes[-1], tuple(layers[:-1]))
 
 
 @given(st.integers(2, 10**6), st.integers(0, 2000), st.none() | st.integers(50, 10**6))
@@ -47,7 +47,7 @@ def test_batches_cover_the_rows_and_none_is_short(rows, width, size):
     ],
 )
 def test_widths(level, own, passive, head, expected):
-    shapes = Shapes("binary", 1, {"a": own, "b": passive}, head)
+    shapes = ModelShapes("binary", 1, {"a": own, "b": passive}, head)
     assert widths(vfl.SplitVFL(level=level).terms(), Roster("a", ("b",)), shapes) == expected
 
 

@@ -6,7 +6,7 @@ import pytest
 import vfl
 from parties.data import Target
 from tests.tables import frames, parties_of
-from vfl.training.undertraining import poor_result
+from vfl.runtime.undertraining import poor_result
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from parties.crypto.randomness import Stream
 from parties.data.prepare.preprocessor import RawColumn
 from vfl.levels import P1
-from vfl.trees.bins import Bins, Columns, thresholds
+from vfl.objectives.binning import thresholds
+from vfl.trees.bins import Bins, Columns
 from vfl.trees.encrypted import Packing
 from vfl.trees.histograms import complete, histogram, needed, total
 from vfl.trees.sampling import PRECISION, draw_sample

@@ -199,6 +199,7 @@ def test_own_trees_need_own_columns_and_histograms_need_room(monkeypatch):
         fit(tables)
 
 
+@pytest.mark.slow
 def test_trees_need_no_torch():
     program = (
         "import sys; from tests.trees.tables import fit, mixed; tables = mixed(100);"

@@ -14,14 +14,15 @@ from tests.hosts.sites import LoopbackTls
 from tests.hosts.test_serving import SERVE, assert_rows_equal, batch, scores, trained
 from tests.tables import frames, parties_of, write_job
 from tests.trees.tables import SMALL, assert_same_model, fit, mixed
+from vfl.analysis.valuation import appraise
 from vfl.audit.examination import audit
 from vfl.bench import boost as bench
-from vfl.bench.value import appraise
 from vfl.jobs import check
 from vfl.jobs.job import read_job
-from vfl.training.session import Session
+from vfl.runtime.session import TrainingSession
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runner", [lambda _: vfl.Processes(), LoopbackTls], ids=["processes", "hosts"])
 def test_every_runner_gives_the_same_model(runner, tmp_path):
     tables, runner = mixed(200, 3), runner(tmp_path)
@@ -31,7 +32,7 @@ def test_every_runner_gives_the_same_model(runner, tmp_path):
 
 @pytest.mark.parametrize(("level", "victim"), [("P1", "bank"), ("P2", "telco")])
 def test_a_resumed_run_gives_the_model_of_an_unbroken_one(level, victim, tmp_path, monkeypatch):
-    tables, save, steps = mixed(200, 3), Session.checkpoint, []
+    tables, save, steps = mixed(200, 3), TrainingSession.checkpoint, []
     terms = {"epochs": 5, "row_fraction": 0.7, "column_fraction": 0.7, "early_stopping": True}
 
     def fail_once(session, step, *rest):
@@ -41,7 +42,7 @@ def test_a_resumed_run_gives_the_model_of_an_unbroken_one(level, victim, tmp_pat
                 raise InputError("The disk is full.")
         save(session, step, *rest)
 
-    monkeypatch.setattr(Session, "checkpoint", fail_once)
+    monkeypatch.setattr(TrainingSession, "checkpoint", fail_once)
     model = vfl.SecureBoost(**SMALL | terms | {"level": level})
     with pytest.raises((InputError, PeerError)):
         model.fit(parties_of(tables), out=tmp_path)
@@ -53,6 +54,7 @@ def test_a_resumed_run_gives_the_model_of_an_unbroken_one(level, victim, tmp_pat
     assert_same_model(model, fit(tables, **terms))
 
 
+@pytest.mark.slow
 def test_hosts_train_resume_after_a_kill_and_predict(tmp_path, shell):
     job, names = (
         JobFolder(tmp_path).write(model="boost", level="P2", epochs=4).folder / "job.toml",
@@ -99,6 +101,7 @@ def leaks(tables, attacks=None, **terms):
     return found.query("attacker == 'telco' or victim == 'telco'").set_index(["secret", "attack"])["score"]
 
 
+@pytest.mark.slow
 def test_the_audit_finds_what_the_disclosure_tells_of():
     tables = frames(700, 3, columns=2)
     clear, hidden = (leaks(tables, level=level, epochs=6, max_bins=16) for level in ("P1", "P2"))
@@ -125,6 +128,7 @@ def test_the_audit_finds_a_rare_class_in_the_samples_of_goss():
     assert leaks(tables, ["samples"], goss=True)["labels", "samples"] > 0.95
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_without_its_peer():
     result = bench.run(None, 200, 100, 8, 2, [], lambda _: None)
     assert result.vfl["auc"] > 0.7

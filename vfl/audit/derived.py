@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from parties.errors import InputError
 from parties.party import Party
 from vfl.audit.findings import Finding
-from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Knowledge
 from vfl.audit.networks import attack_labels
 from vfl.audit.recording import Recorder, Recording
+from vfl.audit.view import AttackerView
 from vfl.estimators.base import Estimator
 
 
@@ -21,7 +21,7 @@ class Study:
     """A run at P1, as its first passive party saw it."""
 
     model: Estimator
-    at_p1: Insider
+    at_p1: AttackerView
     victim: Recording
 
     @classmethod
@@ -31,12 +31,12 @@ class Study:
             raise InputError("P1 and P2 choose different batches by default. Set batch_size.")
         model = type(estimator)(**settings | {"level": "P1", "baseline": False, "methods": [recorder]})
         kept, roster = model.fit(parties, progress=False).kept_, model.roster_
-        return cls(model, kept[roster.passives[0]]["recording"].insider, kept[roster.active]["recording"])
+        return cls(model, kept[roster.passives[0]]["recording"].view, kept[roster.active]["recording"])
 
     @property
-    def at_p2(self) -> Insider:
+    def at_p2(self) -> AttackerView:
         return self.at_p1.as_at_p2()
 
-    def attack(self, view: Insider, names: Sequence[str], knowledge: Knowledge) -> dict[str, Finding]:
+    def attack(self, view: AttackerView, names: Sequence[str], knowledge: Knowledge) -> dict[str, Finding]:
         findings = attack_labels(view, self.victim, knowledge, names.__contains__)
         return {finding.attack.name: finding for finding in findings}

@@ -12,9 +12,10 @@ from parties.errors import InputError, suggest
 from parties.party import Party
 from parties.runners import Runner, Threads
 from parties.runners.local import LocalRunner
-from vfl.audit.family import Trial, family_of
+from vfl.audit.family import family_of
 from vfl.audit.findings import Finding, Secret, strongest
 from vfl.audit.knowledge import Knowledge
+from vfl.audit.trial import Trial
 from vfl.audit.usage import Link, Measured
 from vfl.estimators.base import Estimator
 from vfl.plan.disclosure import Disclosure
@@ -81,14 +82,15 @@ class Audit:
     sees: tuple[str, str] | None
     dealer: bool = False  # the run rested on one
     shows_active_embeddings: bool = False  # to the passive parties
+    tagline: str = ""  # of the level
 
     def strongest(self, secret: Secret) -> Finding | None:
         """For features, among the active party's attacks: those on its own features are only listed."""
         return strongest(self.findings, secret, self.active if secret == "features" else None)
 
     @property
-    def leakage(self) -> dict[str, Any]:
-        leakage: dict[str, Any] = {}
+    def leakage(self) -> dict[str, object]:
+        leakage: dict[str, object] = {}
         keys: dict[Secret, str] = {
             "labels": "label_auc",
             "features": "feature_r2",
@@ -120,7 +122,7 @@ class Audit:
             **self.leakage,
         }
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return self.report | {
             "leakage": self.leakage,
             "knowledge": to_json(self.scope.knowledge),
@@ -129,7 +131,7 @@ class Audit:
         }
 
 
-def _row(finding: Finding) -> dict[str, Any]:
+def _row(finding: Finding) -> dict[str, object]:
     return {"secret": finding.attack.secret, **vars(finding), "attack": finding.attack.name}
 
 
@@ -143,7 +145,7 @@ def examine(estimator: Estimator, parties: Iterable[Party], **scope: Any) -> Aud
     )
     examined = family.examine(trial)
     model = examined.model
-    report = copy.deepcopy(model.report_) | runner.report(
+    report: dict[str, Any] = copy.deepcopy(model.report_) | runner.report(
         settings.link, sum(model.report_["seconds"].values())
     )
     # Defences are each owner's own business, but whoever audits holds every part.
@@ -152,10 +154,19 @@ def examine(estimator: Estimator, parties: Iterable[Party], **scope: Any) -> Aud
         report["defenses"] += [{"party": name, **defense} for defense in part.report.get("defenses", [])]
         sections |= {key: texts for key, texts in part.disclosure.sections.items() if key not in sections}
     disclosure = dataclasses.replace(model.disclosure_, sections=sections)
-    names = model.terms_.level.name, model.roster_.active
-    found = Audit(*names, report, examined.findings, disclosure, examined.notes, settings, examined.sees)
-    return dataclasses.replace(
-        found, dealer=model.roster_.dealer is not None, shows_active_embeddings=found.name == "P0"
+    level, roster = model.terms_.level, model.roster_
+    return Audit(
+        level.name,
+        roster.active,
+        report,
+        examined.findings,
+        disclosure,
+        examined.notes,
+        settings,
+        examined.sees,
+        dealer=roster.dealer is not None,
+        shows_active_embeddings=level.shows_labels,
+        tagline=level.tagline,
     )
 
 

@@ -1,48 +1,18 @@
-"""What a kind of model supplies, so that `vfl audit` and `vfl bench levels` work for it."""
+"""Which attacks suit a kind of model, so that `vfl audit` and `vfl bench levels` work for it."""
 
-import importlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol, cast
+from typing import Protocol
 
 from parties.errors import InputError
-from parties.party import Party
-from parties.runners import Runner
-from vfl.audit.findings import Finding
-from vfl.audit.knowledge import Knowledge
+from vfl.audit import any_model, networks, trees
+from vfl.audit.trial import Examined, Trial
+from vfl.compat.families import registered_audit
+from vfl.estimators import MODELS
 from vfl.estimators.base import Estimator
-
-FAMILIES = {"split": "networks", "agg": "networks", "boost": "trees"}  # a module here for each model
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One job to train and attack."""
-
-    estimator: Estimator  # not fitted, and never changed
-    parties: Sequence[Party]
-    runner: Runner  # it measures the cost of the first training
-    knowledge: Knowledge
-    rows: int  # about how many training rows to attack
-    wanted: Callable[[str], bool]  # whether the attack of this name is to be tried
-    progress: bool | None = None
-
-    def fit(self, record: bool = False, **changes: Any) -> Estimator:
-        """Trains a copy of the estimator, with some of its parameters changed."""
-        model = type(self.estimator)(**self.estimator.get_params() | changes)
-        return model.fit(self.parties, runner=self.runner, progress=self.progress, record=record)
-
-
-@dataclass(frozen=True)
-class Examined:
-    model: Estimator  # as the job trains it
-    findings: list[Finding]
-    notes: list[str] = field(default_factory=list)  # what a reader of the findings should know
-    sees: tuple[str, str] | None = None  # in a few words: what a passive party sees, and the active one
+from vfl.runtime.family import ScoresJointly
 
 
 class Family(Protocol):
-    """A module with these names."""
+    """The audit of one kind of model: a module with these names."""
 
     LEVELS: tuple[str, ...]  # that the benchmark runs
     ATTACKS: tuple[str, ...]  # the names that can be asked for
@@ -50,10 +20,20 @@ class Family(Protocol):
     def examine(self, trial: Trial) -> Examined: ...
 
 
+FAMILIES: dict[str, Family] = {"split": networks, "agg": networks, "boost": trees}
+
+
 def family_of(estimator: Estimator) -> Family:
-    if estimator.model not in FAMILIES:
+    """The model's own attacks; or those of the model that is trained alike; or those that suit any."""
+    trains = estimator.load_family()
+    alike = (kind.model for kind in MODELS.built_in if kind.load_family == estimator.load_family)
+    for name in (estimator.model, *alike):
+        if name in FAMILIES:
+            family: Family = registered_audit(FAMILIES[name])
+            return family
+    if not isinstance(trains, ScoresJointly):
         raise InputError(
             f'model = "{estimator.model}" cannot be audited: the attacks are for parties that hold different '
             f"columns of the same rows. Use one of: {', '.join(FAMILIES)}."
         )
-    return cast(Family, importlib.import_module(f"vfl.audit.{FAMILIES[estimator.model]}"))
+    return any_model

@@ -18,17 +18,17 @@ from vfl.audit.attacks import (
     stand_in,
     trajectory,
 )
-from vfl.audit.family import Examined, Trial
 from vfl.audit.findings import Attack, Finding
-from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Guess, Knowledge, Known, draw
 from vfl.audit.recording import Recorder, Recording
 from vfl.audit.scoring import FeatureCase, LabelCase, read_rows
+from vfl.audit.trial import Examined, Trial
+from vfl.audit.view import AttackerView
 from vfl.estimators.base import Estimator
-from vfl.levels.embeddings import is_masked
+from vfl.plan.level import Level, built_in_levels
 from vfl.plan.terms import NetworkTerms
 
-Attacks = Mapping[Attack, Callable[[Insider, Known], list[Guess]]]
+Attacks = Mapping[Attack, Callable[[AttackerView, Known], list[Guess]]]
 
 ON_LABELS: Attacks = {
     direct.READING: direct.reading,
@@ -49,17 +49,7 @@ ON_PREDICTIONS: Attacks = {
     predictions.GENERATIVE: predictions.generative,
 }
 
-_EMBEDDINGS = "Each row's embedding: the partner's summary of its columns"
-SEES = {
-    "P0": ("The labels, the top of the model, and the others' embeddings", _EMBEDDINGS),
-    "P1": ("Each row's gradient: how the model erred on it", _EMBEDDINGS),
-    "P2": ("Its own gradient, summed over a batch of rows", _EMBEDDINGS),
-    "P2-hidden": ("Its own gradient, summed over a batch of rows", "The same, and the predictions"),
-    "P3": ("Its own final weights", "Its own final weights, and the predictions"),
-    "P4": ("Only the common IDs and the model's shape", "The same, and the predictions"),
-}
-
-LEVELS = tuple(SEES)
+LEVELS = tuple(built_in_levels())
 ATTACKS = tuple(
     attack.name
     for attack in (*ON_LABELS, *ON_EMBEDDINGS, *ON_PREDICTIONS, kinks.DIFFERENCES, backdoor.BACKDOOR)
@@ -74,37 +64,52 @@ def examine(trial: Trial) -> Examined:
     recordings: dict[str, Recording] = {name: kept.pop("recording") for name, kept in model.kept_.items()}
     active, passives = recordings[roster.active], [recordings[name] for name in roster.passives]
     # Under the masked sum the active party sees one bottom, as wide as all the passive parties' together.
-    joint = is_masked(cast(NetworkTerms, model.terms_), roster)
+    joint = cast(NetworkTerms, model.terms_).masks_embeddings(roster)
     findings = []
     for passive in passives:
-        findings += attack_labels(passive.insider, active, trial.knowledge, trial.wanted)
+        findings += attack_labels(passive.view, active, trial.knowledge, trial.wanted)
     for passive in passives:
         features = sum(len(each.columns) for each in (passives if joint else [passive]))
-        findings += attack_features(active.insider, passive, features, trial.knowledge, trial.wanted)
+        findings += attack_features(active.view, passive, features, trial.knowledge, trial.wanted)
     for passive in passives if active.columns else []:
-        findings += attack_features(
-            passive.insider, active, len(active.columns), trial.knowledge, trial.wanted
-        )
+        findings += attack_features(passive.view, active, len(active.columns), trial.knowledge, trial.wanted)
     if trial.wanted(kinks.DIFFERENCES.name):
-        findings += attack_rows(active.insider, [passive.insider for passive in passives])
+        findings += attack_rows(active.view, [passive.view for passive in passives])
     if probe:
-        findings.append(_backdoor(trial, model, passives[0].insider, active))
+        findings.append(_backdoor(trial, model, passives[0].view, active))
     notes = [
         f'"{f.attacker}" read the embeddings of {f.rows:,} single rows of "{f.victim}", at R² {f.score:.2f}.'
         for f in findings
         if f.attack == kinks.DIFFERENCES and f.rows
     ]
-    return Examined(model, findings, notes + _notes(model, recordings), SEES[model.terms_.level.name])
+    return Examined(model, findings, notes + _notes(model, recordings), _sees(model.terms_.level))
 
 
-def label_case(attacker: Insider, victim: Recording, knowledge: Knowledge) -> LabelCase:
+def _sees(level: Level) -> tuple[str, str]:
+    """In a few words: what a passive party sees, and the active one."""
+    if level.shows_labels:
+        passive = "The labels, the top of the model, and the others' embeddings"
+    elif level.shows_gradients:
+        passive = "Each row's gradient: how the model erred on it"
+    elif level.gradient_receivers:
+        passive = "Its own gradient, summed over a batch of rows"
+    elif level.opens_final_weights:
+        return "Its own final weights", "Its own final weights, and the predictions"
+    else:
+        passive = "Only the common IDs and the model's shape"
+    if level.shows_embeddings:
+        return passive, "Each row's embedding: the partner's summary of its columns"
+    return passive, "The same, and the predictions"
+
+
+def label_case(attacker: AttackerView, victim: Recording, knowledge: Knowledge) -> LabelCase:
     assert victim.labels is not None
-    classes = 0 if attacker.shapes.task == "regression" else max(2, attacker.shapes.outputs)
-    return LabelCase(attacker.name, victim.insider.name, attacker.x, victim.labels, classes, knowledge)
+    classes = attacker.shapes.loss.classes
+    return LabelCase(attacker.name, victim.view.name, attacker.x, victim.labels, classes, knowledge)
 
 
 def attack_labels(
-    attacker: Insider, victim: Recording, knowledge: Knowledge, wanted: Callable[[str], bool]
+    attacker: AttackerView, victim: Recording, knowledge: Knowledge, wanted: Callable[[str], bool]
 ) -> list[Finding]:
     if not any(wanted(attack.name) for attack in ON_LABELS):
         return []
@@ -113,13 +118,17 @@ def attack_labels(
 
 
 def attack_features(
-    attacker: Insider, victim: Recording, features: int, knowledge: Knowledge, wanted: Callable[[str], bool]
+    attacker: AttackerView,
+    victim: Recording,
+    features: int,
+    knowledge: Knowledge,
+    wanted: Callable[[str], bool],
 ) -> list[Finding]:
     """Training rows are attacked through their messages, and validation rows through their predictions."""
     if not any(wanted(attack.name) for attack in (*ON_EMBEDDINGS, *ON_PREDICTIONS)):
         return []
-    truth = np.concatenate([victim.insider.x, victim.insider.x_validation])
-    training, validation = np.split(np.arange(len(truth)), [len(victim.insider.x)])
+    truth = np.concatenate([victim.view.x, victim.view.x_validation])
+    training, validation = np.split(np.arange(len(truth)), [len(victim.view.x)])
     each = features + 3 if knowledge.rows_per_batch is None else knowledge.rows_per_batch
     batches = [
         *victim.batches,
@@ -127,7 +136,7 @@ def attack_features(
     ]
     granted = np.concatenate([draw(rows, each) for rows in batches])
     own = np.concatenate([attacker.x, attacker.x_validation])
-    case = FeatureCase(attacker.name, victim.insider.name, own, truth, victim.columns, granted)
+    case = FeatureCase(attacker.name, victim.view.name, own, truth, victim.columns, granted)
     findings = case.findings(_run(ON_EMBEDDINGS, wanted, attacker, case.known.within(training)), training)
     if victim.labels is None:
         evidence = _run(ON_PREDICTIONS, wanted, attacker, case.known.within(validation))
@@ -135,7 +144,7 @@ def attack_features(
     return findings
 
 
-def attack_rows(attacker: Insider, victims: list[Insider]) -> list[Finding]:
+def attack_rows(attacker: AttackerView, victims: list[AttackerView]) -> list[Finding]:
     """Single rows' embeddings, by an active party that is opened gradients and no embedding."""
     names = [(kinks.DIFFERENCES, attacker.name, victim.name) for victim in victims]
     if (guess := kinks.differences(attacker)) is None:
@@ -148,14 +157,14 @@ def attack_rows(attacker: Insider, victims: list[Insider]) -> list[Finding]:
 
 
 def _run(
-    attacks: Attacks, wanted: Callable[[str], bool], insider: Insider, known: Known
+    attacks: Attacks, wanted: Callable[[str], bool], view: AttackerView, known: Known
 ) -> dict[Attack, list[Guess]]:
-    return {attack: function(insider, known) for attack, function in attacks.items() if wanted(attack.name)}
+    return {attack: function(view, known) for attack, function in attacks.items() if wanted(attack.name)}
 
 
-def _backdoor(trial: Trial, honest: Estimator, attacker: Insider, victim: Recording) -> Finding:
+def _backdoor(trial: Trial, honest: Estimator, attacker: AttackerView, victim: Recording) -> Finding:
     """Trains again, with the attacker cheating. The floor is the same trigger on the honest model."""
-    name, known = victim.insider.name, label_case(attacker, victim, trial.knowledge).known
+    name, known = victim.view.name, label_case(attacker, victim, trial.knowledge).known
     if not len(known) or "marked" not in honest.kept_[name] or victim.validation_labels is None:
         return Finding(backdoor.BACKDOOR, attacker.name, name, None, None, 0)
     aim = backdoor.Aim.choose(attacker.shapes.task, known)
@@ -174,19 +183,19 @@ def _backdoor(trial: Trial, honest: Estimator, attacker: Insider, victim: Record
 def _notes(model: Estimator, recordings: Mapping[str, Recording]) -> list[str]:
     level, notes, opaque = model.terms_.level, [], 0
     for name, recording in recordings.items():
-        insider = recording.insider
-        if insider.unplaced:
+        view = recording.view
+        if view.unplaced:
             notes.append(
-                f'"{name}" received {insider.unplaced:,} shares that are not uniformly random, and that the '
+                f'"{name}" received {view.unplaced:,} shares that are not uniformly random, and that the '
                 "audit cannot match to rows. Treat them as a leak that the scores leave out."
             )
-        elif level.on_shares and insider.series:
+        elif level.on_shares and view.series:
             notes.append(
                 f'"{name}" could read messages about single rows, which {level.name} should never send.'
             )
         elif level.on_shares:
-            opaque += insider.opaque
-        elif not insider.series and (name == model.roster_.active or _told_rows(insider, level.name)):
+            opaque += view.opaque
+        elif not view.series and (name == model.roster_.active or _told_rows(view, level)):
             notes.append(
                 f'The audit matched no message of "{name}" to a batch\'s rows, so its scores may be too low.'
             )
@@ -195,5 +204,5 @@ def _notes(model: Estimator, recordings: Mapping[str, Recording]) -> list[str]:
     return notes
 
 
-def _told_rows(passive: Insider, level: str) -> bool:
-    return level != "P2" and any(step.gradients for step in passive.steps)
+def _told_rows(passive: AttackerView, level: Level) -> bool:
+    return level.shows_gradients and any(step.gradients for step in passive.steps)

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -12,8 +12,9 @@ from parties.party import Holder, Party
 from vfl.audit.examination import Audit, examine
 from vfl.audit.family import family_of
 from vfl.defenses import Defense, resolve
-from vfl.defenses.guard import Guard
+from vfl.defenses.chain import DefenseChain
 from vfl.estimators.base import Estimator
+from vfl.plan.options import OptionTable
 
 MAX_VALUES = 20
 
@@ -21,7 +22,7 @@ MAX_VALUES = 20
 def examine_sweep(
     estimator: Estimator,
     parties: Iterable[Party],
-    defense: Defense | str | Mapping[str, Any],
+    defense: Defense | str | OptionTable,
     values: Sequence[float],
     *,
     owner: str | None = None,
@@ -49,7 +50,7 @@ def examine_sweep(
     if isinstance(defense, str):
         base = next((each for each in present if each.kind == base.kind), base)
     steps = {f"{dial} {value:g}": [dataclasses.replace(base, **{dial: value})] for value in values}
-    Guard([*others, base]).check(owner, holders[owner].role, estimator.terms().level.name)
+    DefenseChain([*others, base]).check(owner, holders[owner].role, estimator.terms().level)
     if scope.get("attacks") is None:  # no defence here is against the backdoor, which doubles the time
         scope["skip"] = [*scope.get("skip", ()), *({"backdoor"} & set(family_of(estimator).ATTACKS))]
     audits = []
@@ -58,7 +59,9 @@ def examine_sweep(
         defended.defenses = (*others, *swept)
         found = examine(estimator, [defended if party.name == owner else party for party in parties], **scope)
         point = {"party": owner, "kind": base.kind, "value": getattr(swept[0], dial) if swept else None}
-        audits.append(dataclasses.replace(found, name=name, report=found.report | {"sweep": point}))
+        audits.append(
+            dataclasses.replace(found, name=name, tagline="", report=found.report | {"sweep": point})
+        )
     return audits
 
 
@@ -81,7 +84,7 @@ def epsilon(audit: Audit) -> float | None:
 def sweep(
     estimator: Estimator,
     parties: Iterable[Party],
-    defense: Defense | str | Mapping[str, Any],
+    defense: Defense | str | OptionTable,
     values: Sequence[float],
     **options: Any,
 ) -> pd.DataFrame:

@@ -14,14 +14,16 @@ from parties.data import Target
 from parties.net import Record
 from parties.net.view import View
 from vfl.audit.attacks.histograms import HISTOGRAMS, Counts, chances
-from vfl.audit.family import Examined, Trial
 from vfl.audit.findings import Attack, Finding
 from vfl.audit.knowledge import Floats, Guess, Known, draw
 from vfl.audit.learners import learn, linear, standardise
 from vfl.audit.scoring import FeatureCase, LabelCase
+from vfl.audit.trial import Examined, Trial
 from vfl.estimators.base import Estimator
+from vfl.objectives.binning import thresholds
+from vfl.plan.level import levels_where
 from vfl.trees import boosting, growth, sums
-from vfl.trees.bins import Bins, Columns, Flags, Ints, thresholds
+from vfl.trees.bins import Bins, Columns, Flags, Ints
 from vfl.trees.nodes import Node, is_open, summed_child
 from vfl.trees.terms import BoostTerms
 
@@ -205,7 +207,7 @@ ON_LABELS: Mapping[Attack, Callable[[list[Tree], int, Known], list[Guess]]] = {
     GRADIENTS: gradients,
 }
 
-LEVELS = ("P1", "P2")
+LEVELS = levels_where(lambda level: level.sends_gradients)
 ATTACKS = tuple(attack.name for attack in (*ON_LABELS, SIDES, HISTOGRAMS))
 
 

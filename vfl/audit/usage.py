@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from parties.net import Network, Roster
 from parties.net.channel import Record
@@ -63,7 +63,7 @@ class Measured:
         self._runner = runner
         self.usage: dict[str, Usage] = {}
 
-    def report(self, link: Link, computing: float) -> dict[str, Any]:
+    def report(self, link: Link, computing: float) -> dict[str, object]:
         """Keys for a run's report. `peak_bytes` is empty unless each party had a process of its own."""
         apart = isinstance(self._runner, Processes)
         return {

@@ -23,7 +23,7 @@ from vfl.bench.peers import find_peer, run_peer
 from vfl.estimators.boost import SecureBoost
 from vfl.jobs.job import read_job
 from vfl.levels import P2
-from vfl.training.metrics import auc
+from vfl.objectives.metrics import auc
 
 DEPTH, KEY_BITS, LEARNING_RATE, L2 = 3, 2048, 0.3, 0.1  # the last two are FATE's defaults
 ACTIVE_COLUMNS, PASSIVE_COLUMNS = 5, 18

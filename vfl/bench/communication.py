@@ -19,10 +19,9 @@ from vfl.bench.trials import Images, Say, Spread, check_parts, read_images, tune
 from vfl.compression import Quantize, TopK
 from vfl.estimators.networks import SplitVFL
 from vfl.levels import P1, Asynchronous, FedBCD
-from vfl.levels.role import Role
 from vfl.methods import OneShot
-from vfl.training.method import Method
-from vfl.training.run import Run
+from vfl.networks.method import Method
+from vfl.networks.stages import Built, Prepared
 
 PARTS = ("rounds", "bytes", "asynchronous", "selection")
 RATES = (0.005, 0.01, 0.02)
@@ -179,9 +178,10 @@ class _Metered(Method):
 
     kind = "metered"
 
-    def prepare(self, run: Run) -> None:
-        sizes = run.session.kept["sizes"] = []
-        run.net.traffic.taps.append(lambda record: sizes.append(record.size * (record.phase == "train")))
+    def on_prepared(self, stage: Prepared) -> Prepared:
+        sizes = stage.session.kept["sizes"] = []
+        stage.net.traffic.taps.append(lambda record: sizes.append(record.size * (record.phase == "train")))
+        return stage
 
 
 @dataclass(frozen=True)
@@ -190,13 +190,13 @@ class _Paced(Method):
 
     kind = "paced"
 
-    def wrap(self, run: Run, role: Role) -> Role:
-        third = STEP_SECONDS * (SLOWER if run.net.name == NAMES[-1] else 1) / run.plan.smallest_batch / 3
+    def on_built(self, stage: Built) -> Built:
+        third = STEP_SECONDS * (SLOWER if stage.net.name == NAMES[-1] else 1) / stage.plan.smallest_batch / 3
 
         def pause(bottom: nn.Module, inputs: object, h: Tensor) -> None:
             time.sleep(third * len(h))
             if h.requires_grad:
                 h.register_hook(lambda delta: time.sleep(2 * third * len(delta)))
 
-        run.side.model.bottom.register_forward_hook(pause)
-        return role
+        stage.context.model.bottom.register_forward_hook(pause)
+        return stage

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from parties.party import ActiveParty, Holder, PassiveParty
+from vfl.analysis.valuation_rows import Pool
 from vfl.bench.trials import Say, Spread, tuned
-from vfl.bench.value_rows import Pool
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
 from vfl.methods import SelectComponents, SelectFeatures, SelectSamples

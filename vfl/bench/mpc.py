@@ -24,18 +24,17 @@ from parties.party import ActiveParty, Dealer, Party, PassiveParty
 from parties.runners import Processes, Program
 from parties.workers import cores, open_workers
 from vfl.bench.peers import find_peer, run_peer
-from vfl.defenses.guard import Guard
+from vfl.defenses.chain import DefenseChain
 from vfl.estimators.base import Estimator
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
-from vfl.levels import P3, shares
-from vfl.levels.role import Batch, Side
-from vfl.mpc import dealer
-from vfl.nn.layers import linear
-from vfl.nn.model import Model
-from vfl.nn.objective import Objective
+from vfl.levels import P3
+from vfl.mpc.backends.dealer import service
+from vfl.networks.modules.layers import linear
+from vfl.networks.modules.model import Model
+from vfl.networks.role import Batch, LevelContext
 from vfl.plan.batches import Plan
-from vfl.plan.outline import Layer, Outline, Shapes
+from vfl.plan.shapes import Layer, LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms
 
 PARTS = ("step", "logistic", "run")
@@ -223,7 +222,7 @@ def _task(job_file: Path | None) -> tuple[Estimator, list[Party]]:
 
 
 def _train(roster: Roster, hidden: int, steps: int) -> list[_Trace]:
-    programs: dict[str, Program[Any]] = dict.fromkeys(roster.names, dealer.serve)
+    programs: dict[str, Program[Any]] = dict.fromkeys(roster.names, service.serve)
     programs |= dict.fromkeys(roster.holders, partial(_party, hidden, steps))
     traces = Processes().run(roster, programs)
     return [traces[name] for name in roster.holders]
@@ -234,12 +233,13 @@ def _party(hidden: int, steps: int, net: Network) -> _Trace:
     size, trace = hidden or 1, _Trace([], [], [], [])
     top = (Layer("ReLU", size, size, 0), Layer("Linear", size, 1, size + 1)) if hidden else ()
     bottoms = {
-        name: Outline(n, size, (Layer("Linear", n, size, (n + 1) * size),)) for name, n in FEATURES.items()
+        name: LayerShapes(n, size, (Layer("Linear", n, size, (n + 1) * size),))
+        for name, n in FEATURES.items()
     }
     head = nn.Sequential(nn.ReLU(), linear(size, 1, Stream())) if hidden and net.is_active else None
     model = Model(nn.Sequential(linear(FEATURES[net.name], size, Stream())), head, additive=True)
-    terms = NetworkTerms(model="agg", level=P3(key_bits=2048))
-    shapes = Shapes("binary", 1, bottoms, Outline(size, 1, top))
+    terms = NetworkTerms(model="agg", level=(level := P3(key_bits=2048)))
+    shapes = ModelShapes("binary", 1, bottoms, LayerShapes(size, 1, top))
     plan, x = Plan(steps * ROWS, steps, 1, 0.05, 0.0, 0), torch.randn(steps, ROWS, FEATURES[net.name])
     link = net.passives[0] if net.is_active else net.active
 
@@ -251,7 +251,9 @@ def _party(hidden: int, steps: int, net: Network) -> _Trace:
 
     with open_workers() as workers:
         count()
-        role = shares.trainer(Side(net, workers, terms, shapes, model, Objective("binary"), Guard()), plan)
+        role = level.protocol().trainer(
+            LevelContext(net, workers, terms, shapes, model, shapes.loss, DefenseChain()), plan
+        )
         for step, index in enumerate(plan.order(0)):
             count()
             role.step(

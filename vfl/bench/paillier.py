@@ -27,7 +27,7 @@ from vfl.estimators.base import Estimator
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
 from vfl.levels import P2
-from vfl.plan.outline import Shapes
+from vfl.plan.shapes import ModelShapes
 from vfl.plan.terms import NetworkTerms
 
 ROWS = 23_400  # the common rows of the credit job
@@ -93,7 +93,7 @@ def compare_epoch(estimator: Estimator, parties: Sequence[Party], runner: Runner
     with without_notices():
         model = estimator.fit(parties, runner=runner, progress=False)
     terms, rows = cast(NetworkTerms, model.terms_), model.report_["rows"]["train"]
-    shapes = TypeAdapter(Shapes).validate_python(model.parts_[model.roster_.active].model["shapes"])
+    shapes = TypeAdapter(ModelShapes).validate_python(model.parts_[model.roster_.active].model["shapes"])
     bottoms = [shapes.bottoms[name] for name in model.roster_.passives]
     key_bits, batches = cast(P2, terms.level).key_bits, rows // model.report_["batch_size"]
     deltas = bottoms[0].outputs if terms.combine == "sum" else sum(bottom.outputs for bottom in bottoms)

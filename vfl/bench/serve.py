@@ -28,6 +28,7 @@ from parties.party import Holder
 from vfl.bench.trials import without_notices
 from vfl.estimators.base import Estimator
 from vfl.jobs.job import Job, read_job
+from vfl.levels import LEVELS
 
 CASES = ((1, 1), (1, 8), (1000, 1), (1000, 8))  # IDs in a request, and clients at once
 _TURNS = 5  # empty and real requests alternate, so that a busy moment slows both
@@ -103,9 +104,7 @@ def _generate(folder: Path, level: str | None) -> Path:
     rows = pd.DataFrame(x).add_prefix("x").assign(id=[f"C{row:06d}" for row in range(len(x))])
     write_csv(rows.iloc[:, 12:].assign(label=x[:, 0] + x[:, 19] > 0), folder / "bank.csv")
     write_csv(rows.iloc[:, :12].assign(id=rows["id"]), folder / "telco.csv")
-    dealer = (
-        '[parties.notary]\nrole = "dealer"\n' if (level or "P2").upper() not in ("P0", "P1", "P2") else ""
-    )
+    dealer = '[parties.notary]\nrole = "dealer"\n' if level and LEVELS.choose(level).on_shares else ""
     (folder / "job.toml").write_text(_GENERATED_JOB + dealer)
     return folder / "job.toml"
 

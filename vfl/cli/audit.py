@@ -44,6 +44,7 @@ def command(
     job = read_job(job_file)
     scope = auditing.scope(out, labels, known_rows, rows, skip, megabits, latency_ms)
     scope |= {"runner": job.runner(), "progress": True}
+    result: dict[str, object]
     if swept:
         audits = examine_sweep(job.estimator(), job.parties(), *swept, owner=owner, **scope)
         result, point = {"sweep": [audit.to_json() for audit in audits]}, audits[0].report["sweep"]

@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Measure what each passive party adds."""
     auditing.refuse_as(only)
-    from vfl.bench.value import appraise
+    from vfl.analysis.valuation import appraise
     from vfl.jobs.job import read_job
 
     job = read_job(job_file)

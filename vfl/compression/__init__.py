@@ -4,7 +4,8 @@ from vfl.compression.codec import Codec
 from vfl.compression.feedback import FadingFeedback, Feedback, Tracker
 from vfl.compression.quantize import Quantize
 from vfl.compression.topk import TopK
+from vfl.plan.registry import Registry
 
 __all__ = ["CODECS", "Codec", "FadingFeedback", "Feedback", "Quantize", "TopK", "Tracker"]
 
-CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (Quantize, TopK)}
+CODECS: Registry[Codec] = Registry(Codec, "codec", "vfl.codecs", Quantize, TopK)

@@ -9,7 +9,7 @@ from vfl.defenses.correlation import DistanceCorrelation
 from vfl.defenses.labels import RandomizedResponse
 from vfl.defenses.marvell import Marvell, MaxNorm
 from vfl.defenses.noise import DecryptionNoise, Gaussian, Laplace
-from vfl.plan.options import choose
+from vfl.plan.registry import Registry
 
 __all__ = [
     "DEFENSES",
@@ -26,22 +26,11 @@ __all__ = [
     "resolve",
 ]
 
-DEFENSES: dict[str, type[Defense]] = {
-    defense.kind: defense
-    for defense in (
-        Gaussian,
-        Laplace,
-        Discretize,
-        Sparsify,
-        MaxNorm,
-        Marvell,
-        DistanceCorrelation,
-        RandomizedResponse,
-        DecryptionNoise,
-    )
-}
+DEFENSES: Registry[Defense] = Registry(Defense, "defence", "vfl.defenses")
+DEFENSES.add(Gaussian, Laplace, Discretize, Sparsify, MaxNorm, Marvell)
+DEFENSES.add(DistanceCorrelation, RandomizedResponse, DecryptionNoise)
 
 
 def resolve(given: Iterable[Any]) -> list[Defense]:
     """Defences from themselves, their kinds, or a job's tables."""
-    return [choose(DEFENSES, defense, "defence") for defense in given]
+    return [DEFENSES.choose(defense) for defense in given]

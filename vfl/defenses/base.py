@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from vfl.compat.members import ReleasedDefense
+from vfl.plan.level import Level
 from vfl.plan.options import Option
 
 if TYPE_CHECKING:
@@ -18,13 +20,18 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Defense(Option, ABC):
-    """Set by the party that it protects, and never sent to another."""
+class Defense(Option, ReleasedDefense, ABC):
+    """A change that a party makes to what it sends. Its owner sets it, and no partner is told of it."""
 
-    # The levels at which each role can use it.
-    levels: ClassVar[dict[str, tuple[str, ...]]] = {"active": ("P1", "P2")}
     tasks: ClassVar[tuple[str, ...]] = ("binary", "multiclass", "regression")
     dial: ClassVar[str | None] = None  # the field that a sweep turns
+
+    @classmethod
+    def acts_at(cls, role: str, level: Level) -> bool:
+        """Whether an "active" or "passive" party can use it: by default, where what it changes is sent."""
+        if role == "active":
+            return level.sends_gradients
+        return level.shows_embeddings and (cls.embedding, cls.penalty) != (Defense.embedding, Defense.penalty)
 
     def labels(self, y: Tensor, classes: int, stream: Stream) -> Tensor:
         """Active party: the training labels, once. A resumed run gets the same secret `stream` again."""

@@ -1,7 +1,7 @@
 """A penalty on the distance correlation (Székely et al., 2007) between embeddings and a party's secret."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -18,7 +18,6 @@ class DistanceCorrelation(Defense):
     """Trains embeddings to say less of a passive owner's features, or of the active owner's labels."""
 
     kind = "distance_correlation"
-    levels: ClassVar[dict[str, tuple[str, ...]]] = {"active": ("P1", "P2"), "passive": ("P0", "P1", "P2")}
     dial = "weight"
 
     weight: Annotated[float, Field(gt=0, le=1e3)] = 0.1

@@ -13,6 +13,7 @@ from torch import Tensor
 from parties.crypto.randomness import Stream
 from vfl.defenses.accounting import Spent, gaussian_epsilon, has_accountant
 from vfl.defenses.base import Defense
+from vfl.plan.level import Level
 
 Scale = Annotated[float, Field(ge=1e-6, le=1e3)]
 
@@ -26,7 +27,6 @@ def clip_rows(values: Tensor, bound: float, order: int = 2) -> Tensor:
 class _RowNoise(Defense):
     """Any two clipped rows differ by 2·clip at most: that is the sensitivity."""
 
-    levels: ClassVar[dict[str, tuple[str, ...]]] = {"active": ("P1", "P2"), "passive": ("P0", "P1", "P2")}
     dial = "noise"
     order: ClassVar[int]  # of the norm
 
@@ -116,7 +116,6 @@ class DecryptionNoise(Defense):
     """
 
     kind = "decryption_noise"
-    levels: ClassVar[dict[str, tuple[str, ...]]] = {"active": ("P2",)}
     dial = "noise"
 
     noise: Scale = 1.0
@@ -124,6 +123,10 @@ class DecryptionNoise(Defense):
 
     def gradient(self, delta: Tensor, y: Tensor) -> Tensor:
         return clip_rows(delta, self.clip / len(delta))
+
+    @classmethod
+    def acts_at(cls, role: str, level: Level) -> bool:
+        return role == "active" and level.encrypts_gradients
 
     def opening_noise(self, shape: tuple[int, ...], rows: int) -> NDArray[np.float64]:
         return Stream().normal(shape) * (self.noise * self.clip / rows)

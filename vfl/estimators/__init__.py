@@ -1,33 +1,23 @@
 """The objects that users fit. They hand each party its program, and hold no mathematics."""
 
-import importlib
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from parties.errors import InputError, suggest
 from vfl.estimators.base import Estimator
-from vfl.store.folder import Part, load_runs
+from vfl.estimators.boost import SecureBoost
+from vfl.estimators.fedavg import FedAvg
+from vfl.estimators.networks import AggVFL, SplitVFL
+from vfl.plan.registry import Registry
+from vfl.plan.terms import Modules
+from vfl.store.folders import PartyModel, load_runs
 
-MODELS = {
-    "split": "networks.SplitVFL",
-    "agg": "networks.AggVFL",
-    "boost": "boost.SecureBoost",
-    "fedavg": "fedavg.FedAvg",
-}
-
-
-def estimator_class(model: object) -> type[Estimator]:
-    if (key := str(model).strip().lower()) not in MODELS:
-        raise InputError(f'There is no model "{model}". {suggest(key, MODELS)}')
-    module, name = MODELS[key].split(".")
-    found: type[Estimator] = getattr(importlib.import_module(f"vfl.estimators.{module}"), name)
-    return found
+MODELS: Registry[Estimator] = Registry(Estimator, "model", "vfl.models", key="model")
+MODELS.add(SplitVFL, AggVFL, SecureBoost, FedAvg)
+estimator_class = MODELS.require
 
 
 def load(
-    folder: str | os.PathLike[str], *, modules: Mapping[str, Any] | None = None, party: str | None = None
+    folder: str | os.PathLike[str], *, modules: Modules | None = None, party: str | None = None
 ) -> Estimator:
     """A trained model, from the folder that `save` or `vfl train` wrote.
 
@@ -42,7 +32,7 @@ def load(
     return model
 
 
-def _restore(folder: Path, parts: dict[str, Part], modules: Mapping[str, Any]) -> Estimator:
+def _restore(folder: Path, parts: dict[str, PartyModel], modules: Modules) -> Estimator:
     homes = {name: folder / name if (folder / name).is_dir() else folder for name in parts}
     first = next(iter(parts.values()))
     terms = parts.get(first.roster.active, first).terms

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,75 +20,62 @@ from parties.net.view import View
 from parties.party import ActiveParty, Holder, Party, PassiveParty
 from parties.runners import Observer, Program, Runner, Threads
 from parties.runners.local import LocalRunner
+from vfl.compat.families import ReleasedEstimator
+from vfl.estimators.parameters import Parameters, Settings, not_fitted
 from vfl.estimators.progress import Warnings, watch
 from vfl.levels import LEVELS
-from vfl.plan.options import choose
-from vfl.plan.terms import Terms, alignment_terms
+from vfl.plan.terms import Modules, Terms, alignment_terms
 from vfl.store.checkpoints import Checkpoints
-from vfl.store.folder import Part, holds_model, load_part, save_parts
+from vfl.store.folders import PartyModel, holds_model, load_part, save_parts
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from vfl.plan.disclosure import Disclosure
-    from vfl.training.scoring import Request
+    from vfl.runtime.family import Family
+    from vfl.runtime.prediction import PredictSpec
+
+NewData = Mapping[str, Any] | Iterable[Party]  # each party's table by its name, or party objects
 
 
-class Estimator:
-    """Follows scikit-learn: parameters are stored as given, and checked by `fit`.
+class Estimator(Parameters, ReleasedEstimator):
+    """The base of every kind of model. Parameters are stored as given, and checked by `fit`.
 
     After `fit`: `metrics_` and `baseline_` (the active party alone) on the validation rows, `history_` with
     one row an epoch, `disclosure_`, and `report_`, which is what `vfl train --json` prints.
     """
 
-    model: ClassVar[str]  # its name in a job file
-    family: ClassVar[str]  # the module that trains and scores it: see vfl.training.family
-    terms_class: ClassVar[type[Terms]]
+    model: ClassVar[str]  # its name in a job file and a model folder
+    terms_class: ClassVar[type[Terms]] = Terms
 
     terms_: Terms
     roster_: Roster
-    parts_: dict[str, Part]  # those of the parties that ran here
+    parts_: dict[str, PartyModel]  # those of the parties that ran here
     report_: dict[str, Any]
     views_: dict[str, View]  # with record=True
     kept_: dict[str, dict[str, Any]]
     staged_: tuple[Estimator, ...]  # of a lone party whose training was stopped while it saved
 
-    @classmethod
-    def parameter_names(cls) -> list[str]:
-        return list(inspect.signature(cls).parameters)
+    @staticmethod
+    def load_family() -> Family:
+        """What trains and scores it. Import that in here, so that only a party's own process pays for it."""
+        raise NotImplementedError
 
-    def _store(self, arguments: Mapping[str, Any]) -> None:
-        """Keeps a constructor's arguments as they were given."""
-        vars(self).update({name: arguments[name] for name in self.parameter_names()})
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.parameter_names()}
-
-    def set_params(self, **parameters: Any) -> Self:
-        known = self.parameter_names()
-        for name in parameters.keys() - known:
-            raise InputError(f'{type(self).__name__} has no parameter "{name}". {suggest(name, known)}')
-        vars(self).update(parameters)
-        return self
-
-    def __repr__(self) -> str:
-        defaults = inspect.signature(type(self)).parameters
-        given = {k: v for k, v in self.get_params().items() if repr(v) != repr(defaults[k].default)}
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+    def __sklearn_is_fitted__(self) -> bool:
+        return bool(getattr(self, "parts_", None))
 
     def terms(self) -> Terms:
         """The parameters, checked."""
         names = {term.name for term in dataclasses.fields(self.terms_class)}
         return self.terms_class(**{name: value for name, value in self._settings().items() if name in names})
 
-    def _settings(self) -> dict[str, Any]:
-        """The parameters, with whatever a job file may spell as text or tables turned into options."""
+    def _settings(self) -> Settings:
         settings = self.get_params() | {"model": self.model}
-        settings["level"] = choose(LEVELS, settings["level"], "level")
+        settings["level"] = LEVELS.choose(settings["level"])
         settings["align"], settings["ids"] = alignment_terms(settings.get("align"), settings.get("id_format"))
         return settings
 
-    def modules_for(self, name: str, roster: Roster) -> dict[str, Any]:
+    def modules_for(self, name: str, roster: Roster) -> Modules:
         """The estimator's own modules that a party is handed."""
         return {}
 
@@ -116,8 +102,9 @@ class Estimator:
             progress: show progress on standard error; by default, in a terminal or notebook.
             record: keep every message of each party in `views_`.
         """
-        from vfl.training.dealing import dealer_program
-        from vfl.training.session import Order, train_party
+        from vfl.runtime.dealer import dealer_program
+        from vfl.runtime.session import TrainSpec
+        from vfl.runtime.training import train_party
 
         terms, runner, given = self.terms(), runner or Threads(), _by_name(parties)
         if resume and out is None:
@@ -128,15 +115,15 @@ class Estimator:
         programs: dict[str, Program[Any]] = dict.fromkeys(given, partial(dealer_program, "train", record))
         for name, party in holders.items():
             own_terms, modules = terms.for_party(name == roster.active), self.modules_for(name, roster)
-            order = Order(self.family, own_terms, party, modules, homes.get(name), resume, overwrite, record)
-            programs[name] = partial(train_party, order)
+            classes = _defense_classes(party.defenses)
+            spec = TrainSpec(own_terms, party, modules, homes.get(name), resume, overwrite, record, classes)
+            programs[name] = partial(train_party, self.load_family, spec)
         leader, shown = roster.active if roster.active in given else next(iter(given)), Warnings()
         with _offering_resume(homes.values()), watch(leader, [shown, *callbacks], progress) as observe:
             outcomes = runner.run(roster, programs, observe)
 
-        modules = {name: party.bottom for name, party in holders.items()} | self.modules_for(
-            roster.active, roster
-        )
+        modules = {name: party.bottom for name, party in holders.items()}
+        modules.update(self.modules_for(roster.active, roster))
         self._adopt(terms, roster, {name: outcomes[name].part for name in holders}, modules, homes)
         self.report_["bytes_sent"] = {name: outcome.bytes_sent for name, outcome in outcomes.items()}
         self.report_["warnings"] = list(shown)
@@ -147,9 +134,9 @@ class Estimator:
     @classmethod
     def restored(
         cls,
-        terms: Mapping[str, Any],
-        parts: dict[str, Part],
-        modules: Mapping[str, Any],
+        terms: dict[str, Any],
+        parts: dict[str, PartyModel],
+        modules: Modules,
         homes: dict[str, Path],
     ) -> Self:
         """A fitted estimator from stored terms and parts. Use `vfl.load`."""
@@ -163,8 +150,8 @@ class Estimator:
         self,
         terms: Terms,
         roster: Roster,
-        parts: dict[str, Part],
-        modules: Mapping[str, Any],
+        parts: dict[str, PartyModel],
+        modules: Modules,
         homes: dict[str, Path],
     ) -> None:
         if parts:
@@ -174,17 +161,15 @@ class Estimator:
         report = self._own_part().report if parts else {"level": terms.level.name, "model": terms.model}
         self.report_ = {key: copy.deepcopy(value) for key, value in report.items() if key != "history"}
 
-    def part(self, name: str) -> Part:
+    def part(self, name: str) -> PartyModel:
         if name not in self.parts_:
             raise InputError(f'This model has no part for a party "{name}". {suggest(name, self.parts_)}')
         return self.parts_[name]
 
-    def _own_part(self) -> Part:
+    def _own_part(self) -> PartyModel:
         """The active party's part where it is here."""
-        if not getattr(self, "parts_", None):
-            raise _NotFittedError(
-                f"This {type(self).__name__} holds no model. Call fit first, or use vfl.load."
-            )
+        if not self.__sklearn_is_fitted__():
+            raise not_fitted(f"This {type(self).__name__} holds no model. Call fit first, or use vfl.load.")
         return self.parts_.get(self.roster_.active) or next(iter(self.parts_.values()))
 
     @property
@@ -206,10 +191,10 @@ class Estimator:
         return self._own_part().disclosure
 
     def requests(
-        self, data: Mapping[str, Any] | Iterable[Party], *, fallback: bool = False, record: bool = False
-    ) -> dict[str, Request]:
+        self, data: NewData, *, fallback: bool = False, record: bool = False
+    ) -> dict[str, PredictSpec]:
         """What each party here needs to score its rows of `data`."""
-        from vfl.training.scoring import Request
+        from vfl.runtime.prediction import PredictSpec
 
         self._own_part()
         named = dict(data) if isinstance(data, Mapping) else _by_name(data)
@@ -223,7 +208,10 @@ class Estimator:
             home = self._homes.get(name)
             staged = (model for model in self.staged_ if model.roster_ == self.roster_)
             others = tuple(model.requests({name: rows}, record=record)[name] for model in staged)
-            requests[name] = Request(self.family, terms, part, party, modules, home, fallback, record, others)
+            classes = _defense_classes(part.model.get("defenses", ()))
+            requests[name] = PredictSpec(
+                self.load_family, terms, part, party, modules, home, fallback, record, others, classes
+            )
         return requests
 
     def trained_by(self, roster: Roster) -> Estimator:
@@ -237,7 +225,7 @@ class Estimator:
 
     def predict(
         self,
-        data: Mapping[str, Any] | Iterable[Party],
+        data: NewData,
         *,
         runner: Runner | None = None,
         fallback: bool = False,
@@ -256,8 +244,8 @@ class Estimator:
         """
         import pandas as pd
 
-        from vfl.training.dealing import dealer_program
-        from vfl.training.scoring import predict_party
+        from vfl.runtime.dealer import dealer_program
+        from vfl.runtime.prediction import predict_party
 
         self._own_part()
         runner = runner or Threads()
@@ -283,12 +271,12 @@ class Estimator:
 
         The active party has one from `distill` or as its baseline, and a passive party from `transfer`.
         """
-        from vfl.training.scoring import score_frame
+        from vfl.runtime.prediction import score_frame
 
         request = self.requests({name: rows}, fallback=True)[name]
         target = request.part.target or request.part.model.get("alone_target")
         part = dataclasses.replace(request.part, target=target)
-        if (model := dataclasses.replace(request, part=part).own_model()) is None:
+        if (model := dataclasses.replace(request, part=part).local_model()) is None:
             raise InputError(
                 f'"{name}" has no model of its own. '
                 f'Train with methods = [{{ kind = "transfer", to = ["{name}"] }}].'
@@ -300,7 +288,7 @@ class Estimator:
         """Whether `predict` returns scores where only this party runs; None stands for all parties."""
         return name in (None, self.roster_.active)
 
-    def check_complete(self, requests: Mapping[str, Request]) -> None:
+    def check_complete(self, requests: Mapping[str, PredictSpec]) -> None:
         """Refuses to run all parties here while one lacks its part or its rows."""
         for name in self.roster_.holders:
             if name not in self.parts_:
@@ -342,8 +330,12 @@ def _offering_resume(homes: Iterable[Path]) -> Iterator[None]:
         raise
 
 
-class _NotFittedError(InputError, AttributeError):
-    """Also an AttributeError, so that `hasattr(model, "metrics_")` is false before `fit`."""
+def _defense_classes(defenses: Sequence[object]) -> tuple[type, ...]:
+    if not defenses:
+        return ()
+    from vfl.defenses import DEFENSES  # which imports torch
+
+    return DEFENSES.classes_of(defenses)
 
 
 def _by_name(parties: Iterable[Party]) -> dict[str, Party]:
@@ -368,7 +360,7 @@ class NewRows:
     keys: Mapping[str, Any]
 
 
-def reader(part: Part, rows: Any) -> Holder:
+def reader(part: PartyModel, rows: Any) -> Holder:
     """A party that reads `rows` the way it read its training table, unless their keys say otherwise."""
     if isinstance(rows, Holder):
         return rows

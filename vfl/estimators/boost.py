@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from parties.errors import InputError
 from vfl.estimators.base import Estimator
-from vfl.plan.options import build
-from vfl.plan.terms import Level
+from vfl.estimators.parameters import Settings
+from vfl.plan.level import Level
+from vfl.plan.options import OptionTable, build
 from vfl.trees.terms import BoostTerms, Goss
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from vfl.runtime.family import Family
 
 
 class SecureBoost(Estimator):
@@ -23,7 +26,7 @@ class SecureBoost(Estimator):
         epochs: rounds of boosting, one tree each; by default 100.
         learning_rate: shrinks every leaf's value.
         max_depth: the most splits from a root to a leaf.
-        max_bins: the most bins of a numeric column, beside one for its gaps.
+        max_bins: the most bins of a numeric column, beside one for its missing values.
         min_node_size: the fewest sampled rows in a node. Every party enforces it.
         min_gain: the least fall in the loss for which a node is split, in units of the gradients' noise:
             a random split gains about 0.5. Noise is Σg² / Σh, which is near 1 for two classes.
@@ -35,19 +38,30 @@ class SecureBoost(Estimator):
         goss: choose rows by their gradients instead: True, a `vfl.trees.Goss`, or a table of its keys.
             The sample then says much about the labels.
         own_trees: how many first trees use only the active party's columns, unseen by the others.
-        early_stopping: stop `patience` rounds after the best validation loss, and keep the trees up to it.
-
-    The other parameters are those of `AggVFL`.
+        validation_fraction: the share of the labelled rows that is held out.
+        early_stopping: stop once the validation loss has not improved for a while, and keep the best model.
+        patience: how many epochs that while lasts.
+        task: "classification" or "regression", where the labels leave it open.
+        class_weight: "balanced", or a weight for each class.
+        baseline: also grow trees on the active party's columns alone, for `baseline_` and fallback scores.
+        align: how IDs are matched: the keys of a job's `[align]` table, as a dict.
+        id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
+        random_state: seeds each tree's sample of rows and columns.
     """
 
     model = "boost"
-    family = "vfl.trees.family"
     terms_class = BoostTerms
+
+    @staticmethod
+    def load_family() -> Family:
+        from vfl.trees import family
+
+        return family
 
     def __init__(
         self,
         *,
-        level: str | Level | Mapping[str, Any] = "P2",
+        level: str | Level | OptionTable = "P2",
         epochs: int | None = None,
         learning_rate: float = 0.15,
         max_depth: int = 6,
@@ -72,7 +86,7 @@ class SecureBoost(Estimator):
     ) -> None:
         self._store(locals())
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> Settings:
         settings = super()._settings()
         if isinstance(goss := settings["goss"], Mapping):
             goss = build(Goss, goss, "goss")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -11,27 +11,31 @@ from parties.errors import InputError
 from parties.net import Roster
 from parties.party import Party
 from parties.runners import Runner
-from vfl.estimators.base import Estimator
+from vfl.estimators.base import Estimator, NewData
+from vfl.estimators.parameters import Settings
 from vfl.estimators.progress import watch
 from vfl.horizontal import ClientPrivacy, Devices, Population
 from vfl.horizontal.optimizers import SERVER_OPTIMIZERS, ServerOptimizer
 from vfl.horizontal.robust import RULES, Rule
 from vfl.horizontal.terms import FedTerms
+from vfl.levels import LEVELS
 from vfl.plan.events import Notice
-from vfl.plan.options import build, choose
-from vfl.plan.terms import Level
+from vfl.plan.level import Level
+from vfl.plan.options import OptionTable, build
+from vfl.plan.terms import Modules
 
 if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
     from vfl.horizontal.simulation import Simulation
+    from vfl.runtime.family import Family
 
 _OPTIMIZERS = ("client_optimizer", "server_optimizer")
 
 
 class FedAvg(Estimator):
-    """Clients train one model on their own rows, and a server combines their updates.
+    """Horizontal learning: clients train one model on their own rows, and a server combines their updates.
 
     `fit` trains among real parties, which all hold labels; the active one is also the server.
     `simulation` plays many devices in this process. FedSGD is `batch_size="all"`.
@@ -44,7 +48,8 @@ class FedAvg(Estimator):
         client_fraction: C, the share of the clients that a round invites.
         local_epochs: E, a client's passes over its rows in a round.
         batch_size: B, or "all".
-        learning_rate: the client's. With `learning_rate_decay` it falls along a half cosine, round by round.
+        learning_rate: the client's.
+        learning_rate_decay: let it fall along a half cosine, round by round.
         weight_decay: adds weight_decay/2 · ‖W‖² to the loss.
         proximal: μ of FedProx, which adds μ/2 · ‖w - w_global‖².
         client_optimizer: "sgd", "momentum", "adam", "adagrad", "rmsprop", or a torch optimiser's factory.
@@ -52,21 +57,32 @@ class FedAvg(Estimator):
             `vfl.horizontal`, or a factory of any torch optimiser, whose gradient is minus the mean update.
         aggregation: "mean", or at P1 "median", "trimmed_mean", "krum", or such an option.
         privacy: a `ClientPrivacy`, or a table of its keys.
+        validation_fraction: the share of the labelled rows that is held out.
+        early_stopping: stop once the validation loss has not improved for a while, and keep the best model.
+        patience: how many epochs that while lasts.
+        task: "classification" or "regression", where the labels leave it open.
+        class_weight: "balanced", or a weight for each class.
         baseline: also let each silo train alone, for `baseline_`.
+        random_state: seeds the first weights, each round's clients and the batches.
 
-    The other parameters are those of `AggVFL`, and for silos only.
+    `validation_fraction`, `early_stopping`, `patience`, `class_weight` and `baseline` are for silos only.
     """
 
     model = "fedavg"
-    family = "vfl.horizontal.silos.family"
     terms_class = FedTerms
     level: Any
     module: Any
 
+    @staticmethod
+    def load_family() -> Family:
+        from vfl.horizontal.silos import family
+
+        return family
+
     def __init__(
         self,
         *,
-        level: str | Level | Mapping[str, Any] = "P2",
+        level: str | Level | OptionTable = "P2",
         module: Any = None,
         rounds: int | None = None,
         epochs: int | None = None,
@@ -78,9 +94,9 @@ class FedAvg(Estimator):
         weight_decay: float = 0.0,
         proximal: float = 0.0,
         client_optimizer: str | Callable[..., Any] = "sgd",
-        server_optimizer: str | ServerOptimizer | Mapping[str, Any] | Callable[..., Any] = "sgd",
-        aggregation: str | Rule | Mapping[str, Any] = "mean",
-        privacy: ClientPrivacy | Mapping[str, Any] | None = None,
+        server_optimizer: str | ServerOptimizer | OptionTable | Callable[..., Any] = "sgd",
+        aggregation: str | Rule | OptionTable = "mean",
+        privacy: ClientPrivacy | OptionTable | None = None,
         validation_fraction: float = 0.2,
         early_stopping: bool = False,
         patience: int = 3,
@@ -91,7 +107,7 @@ class FedAvg(Estimator):
     ) -> None:
         self._store(locals())
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> Settings:
         _refuse_masked_compression(self.level)
         settings = super()._settings()
         if (rounds := settings["rounds"]) is not None:
@@ -111,15 +127,15 @@ class FedAvg(Estimator):
                 f"privacy is {privacy!r}. Give its keys, as in privacy = {{clip = 1.0, noise = 1.0}}."
             )
         return settings | {
-            "server_optimizer": choose(SERVER_OPTIMIZERS, settings["server_optimizer"], "server optimiser"),
-            "aggregation": choose(RULES, settings["aggregation"], "rule of aggregation"),
+            "server_optimizer": SERVER_OPTIMIZERS.choose(settings["server_optimizer"]),
+            "aggregation": RULES.choose(settings["aggregation"]),
             "privacy": privacy,
         }
 
-    def modules_for(self, name: str, roster: Roster) -> dict[str, Any]:
+    def modules_for(self, name: str, roster: Roster) -> Modules:
         return self._code()
 
-    def _code(self) -> dict[str, Any]:
+    def _code(self) -> Modules:
         """What is no term, since it may be code."""
         factories = {name: getattr(self, name) for name in _OPTIMIZERS if callable(getattr(self, name))}
         return {"module": self.module, **factories}
@@ -161,7 +177,7 @@ class FedAvg(Estimator):
 
     def predict(
         self,
-        data: Mapping[str, Any] | Iterable[Party] | Any,
+        data: NewData | Any,
         *,
         runner: Runner | None = None,
         fallback: bool = False,
@@ -175,7 +191,7 @@ class FedAvg(Estimator):
                 silos' tables the active party's is scored, as for any model.
         """
         from vfl.horizontal.silos import family
-        from vfl.training.scoring import score_frame
+        from vfl.runtime.prediction import score_frame
 
         if not isinstance(data, Mapping | list | Party):
             data = {self._own_part().name: data}
@@ -189,13 +205,14 @@ class FedAvg(Estimator):
             for note in table.notes + ignored * (len(requests) > 1):
                 observe(name, Notice(note))
         rows = np.arange(len(table))
-        scores = family.fallback(part, self._modules.get("module"))(table, rows)
+        scores = family.local_model(part, self._modules.get("module"))(table, rows)
         return score_frame(part, table, rows, np.ones(len(rows), bool), scores)
 
 
 def _refuse_masked_compression(level: Any) -> None:
     """P2 has no such option, and its own refusal would not say why."""
-    if isinstance(level, Mapping) and "compression" in level and str(level.get("kind")).upper() == "P2":
+    kind = LEVELS.find(level.get("kind")) if isinstance(level, Mapping) and "compression" in level else None
+    if kind in LEVELS.built_in and kind().masks_sums:
         raise InputError(
             "A masked update is uniformly random, so it cannot be compressed, and compressed ones cannot be "
             'added under masks. Set level = "P1", or remove compression.'

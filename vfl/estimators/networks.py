@@ -1,69 +1,82 @@
 """SplitVFL and AggVFL."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from parties.errors import InputError
 from parties.net import Roster
 from vfl.estimators.base import Estimator
+from vfl.estimators.parameters import Settings
 from vfl.methods import METHODS
-from vfl.plan.options import choose
-from vfl.plan.terms import Level, NetworkTerms
-from vfl.training.method import Method
+from vfl.networks.method import Method
+from vfl.plan.level import Level
+from vfl.plan.options import OptionTable
+from vfl.plan.terms import AdditiveTerms, Modules, NetworkTerms
+
+if TYPE_CHECKING:
+    from vfl.runtime.family import Family
 
 _HIDDEN_HEAD = (16,)  # with hidden embeddings the batch rule counts the head's weights, so it is kept small
 
 
 class _Network(Estimator):
-    family = "vfl.training.networks"
     terms_class = NetworkTerms
 
-    def _settings(self) -> dict[str, Any]:
+    @staticmethod
+    def load_family() -> Family:
+        from vfl.networks import family
+
+        return family
+
+    def _settings(self) -> Settings:
         settings = super()._settings()
         given = settings["methods"]
         listed = given if isinstance(given, list | tuple) else [given]
-        methods = (m if isinstance(m, Method) else choose(METHODS, m, "method") for m in listed)
+        methods = (m if isinstance(m, Method) else METHODS.choose(m) for m in listed)
         return settings | {"methods": tuple(methods)}
 
     @classmethod
-    def restored(cls, terms: Mapping[str, Any], *rest: Any) -> Self:
+    def restored(cls, terms: dict[str, Any], *rest: Any) -> Self:
         # A user's own method did its work in training, and a folder holds no code.
         known = [method for method in terms["methods"] if method.get("kind") in METHODS]
         return super().restored({**terms, "methods": known}, *rest)
 
 
 class AggVFL(_Network):
-    """Each party's bottom gives logits or values, and their sum is the prediction.
+    """A model in which each party's bottom gives logits or values, and their sum is the prediction.
 
     With the default bottoms this is linear or logistic regression on the joined columns.
 
     Args:
         level: "P0" to "P4", or a level object with options, such as `P2(key_bits=3072)`.
-        epochs: by default 10, or as many as give 100 to 300 steps.
-        batch_size: by default 256, or what the level's batch rule asks for.
-        learning_rate: of the default optimiser, Adam. By default 0.01, or 0.05 for a linear model, and more
-            in a short run.
+        epochs: passes over the training rows; by default 10, or as many as give enough steps.
+        batch_size: rows in a step; by default 256, or what the level's batch rule asks for.
+        learning_rate: of the default optimiser. By default it follows from the model and the run's length.
         learning_rate_decay: let that rate fall to zero along a half cosine.
         weight_decay: adds weight_decay/2 · ‖W‖² to the loss. By default it shrinks as the rows grow.
         l1: adds l1 · ‖W‖₁ to the loss.
-        validation_fraction: the share of labelled common rows that is held out.
-        early_stopping: stop `patience` epochs after the best validation loss, and keep that epoch's weights.
+        validation_fraction: the share of the labelled rows that is held out.
+        early_stopping: stop once the validation loss has not improved for a while, and keep the best model.
+        patience: how many epochs that while lasts.
         task: "classification" or "regression", where the labels leave it open.
         class_weight: "balanced", or a weight for each class.
         allow_small_batches: accept batches whose gradients give their rows away.
         baseline: also train the active party alone, for `baseline_` and for fallback scores.
-        align: the keys of a job's `[align]` table.
+        align: how IDs are matched: the keys of a job's `[align]` table, as a dict.
         id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
-        methods: see `vfl.methods`.
+        methods: training methods from `vfl.methods`, as objects, kinds or tables.
         random_state: orders the batches and, with each party's own data, seeds its weights.
     """
 
     model = "agg"
+    terms_class = AdditiveTerms
 
     def __init__(
         self,
         *,
-        level: str | Level | Mapping[str, Any] = "P2",
+        level: str | Level | OptionTable = "P2",
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
@@ -86,15 +99,31 @@ class AggVFL(_Network):
 
 
 class SplitVFL(_Network):
-    """Passive parties' bottoms give embeddings, and the active party trains a head on them and its features.
+    """A network whose head, at the active party, takes its features and the passive parties' embeddings.
 
     Args:
+        level: "P0" to "P4", or a level object with options, such as `P2(key_bits=3072)`.
         head: any torch module, or the widths of its hidden layers; by default (64, 32), and (16,) with
             hidden embeddings. It maps the active party's embedding and the others' to logits or values.
         embedding_size: the outputs of a default bottom.
         combine: the head takes the "sum" of the passive parties' embeddings, or "concat" of them.
-
-    The other parameters are those of `AggVFL`.
+        epochs: passes over the training rows; by default 10, or as many as give enough steps.
+        batch_size: rows in a step; by default 256, or what the level's batch rule asks for.
+        learning_rate: of the default optimiser. By default it follows from the model and the run's length.
+        learning_rate_decay: let that rate fall to zero along a half cosine.
+        weight_decay: adds weight_decay/2 · ‖W‖² to the loss. By default it shrinks as the rows grow.
+        l1: adds l1 · ‖W‖₁ to the loss.
+        validation_fraction: the share of the labelled rows that is held out.
+        early_stopping: stop once the validation loss has not improved for a while, and keep the best model.
+        patience: how many epochs that while lasts.
+        task: "classification" or "regression", where the labels leave it open.
+        class_weight: "balanced", or a weight for each class.
+        allow_small_batches: accept batches whose gradients give their rows away.
+        baseline: also train the active party alone, for `baseline_` and for fallback scores.
+        align: how IDs are matched: the keys of a job's `[align]` table, as a dict.
+        id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
+        methods: training methods from `vfl.methods`, as objects, kinds or tables.
+        random_state: orders the batches and, with each party's own data, seeds its weights.
     """
 
     model = "split"
@@ -103,7 +132,7 @@ class SplitVFL(_Network):
     def __init__(
         self,
         *,
-        level: str | Level | Mapping[str, Any] = "P2",
+        level: str | Level | OptionTable = "P2",
         head: Any = None,
         embedding_size: int = 8,
         combine: str = "sum",
@@ -127,10 +156,11 @@ class SplitVFL(_Network):
     ) -> None:
         self._store(locals())
 
-    def modules_for(self, name: str, roster: Roster) -> dict[str, Any]:
+    def modules_for(self, name: str, roster: Roster) -> Modules:
         if "head" in roster.names:
             raise InputError('"head" names the head among a model\'s modules. Give that party another name.')
         level = self.terms().level
-        if name != roster.active and level.kind != "P0":  # only there is the head public
+        if name != roster.active and not level.shows_labels:  # and with them the head
             return {}
-        return {"head": _HIDDEN_HEAD if self.head is None and level.name == "P2-hidden" else self.head}
+        is_counted = "active" in level.gradient_receivers
+        return {"head": _HIDDEN_HEAD if self.head is None and is_counted else self.head}

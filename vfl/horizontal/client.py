@@ -14,9 +14,9 @@ from parties.errors import DivergedError, InputError
 from vfl.horizontal.optimizers import Vector
 from vfl.horizontal.terms import FedTerms
 from vfl.horizontal.weights import SharedModule
-from vfl.nn.generator import own_generator
-from vfl.nn.model import DIVERGED_ABOVE, Model
-from vfl.nn.objective import Objective
+from vfl.networks.modules.generator import own_generator
+from vfl.networks.modules.model import DIVERGED_ABOVE, Model
+from vfl.objectives.losses import Loss
 
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "momentum": partial(torch.optim.SGD, momentum=0.9),
@@ -36,10 +36,10 @@ class Client:
     """It keeps nothing from one round to the next, not even its optimiser's state, so one can play many."""
 
     def __init__(
-        self, module: nn.Module, objective: Objective, terms: FedTerms, factory: Callable[..., Any] | None
+        self, module: nn.Module, loss: Loss, terms: FedTerms, factory: Callable[..., Any] | None
     ) -> None:
         self.shared = SharedModule(module)
-        self._objective, self._terms, self._factory = objective, terms, factory
+        self._loss, self._terms, self._factory = loss, terms, factory
         self._model = Model(module)
 
     def train(
@@ -54,7 +54,7 @@ class Client:
         steps = max(1, round(effort * terms.local_epochs * batches_of(terms, len(x))))
         with own_generator(seed):
             for rows, labels in islice(self._batches(x, y), steps):
-                loss = self._objective.loss(shared.module(rows), labels)
+                loss = self._loss.mean(shared.module(rows), labels)
                 torch.autograd.backward(loss)
                 if terms.weight_decay or terms.proximal:
                     self._regularise(anchors)

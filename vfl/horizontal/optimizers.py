@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from vfl.plan.options import Option, Positive
+from vfl.plan.registry import Registry
 
 Vector: TypeAlias = NDArray[np.float32]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -98,6 +99,7 @@ class OwnOptimizer(ServerOptimizer):
     kind = "own"
 
 
-SERVER_OPTIMIZERS: dict[str, type[ServerOptimizer]] = {
-    option.kind: option for option in (ServerSGD, FedAvgM, FedAdagrad, FedAdam, FedYogi, OwnOptimizer)
-}
+SERVER_OPTIMIZERS: Registry[ServerOptimizer] = Registry(
+    ServerOptimizer, "server optimiser", "vfl.server_optimizers"
+)
+SERVER_OPTIMIZERS.add(ServerSGD, FedAvgM, FedAdagrad, FedAdam, FedYogi, OwnOptimizer)

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from vfl.horizontal.optimizers import Vector
 from vfl.plan.options import Count, Option
+from vfl.plan.registry import Registry
 
 Minority = Annotated[float, Field(gt=0, lt=0.5)]
 
@@ -106,4 +107,6 @@ def _middle(updates: Vector, cut: int) -> Vector:
     return out
 
 
-RULES: dict[str, type[Rule]] = {rule.kind: rule for rule in (Mean, Median, TrimmedMean, Krum)}
+RULES: Registry[Rule] = Registry(
+    Rule, "rule of aggregation", "vfl.aggregations", Mean, Median, TrimmedMean, Krum
+)

@@ -12,7 +12,7 @@ from vfl.horizontal.client import Update
 from vfl.horizontal.optimizers import Vector
 from vfl.horizontal.terms import FedTerms
 from vfl.horizontal.weights import SharedModule
-from vfl.nn.model import Arrays, Model, Tuning, check_finite
+from vfl.networks.modules.model import Arrays, Model, OptimizerConfig, check_finite
 
 
 class Server:
@@ -24,7 +24,7 @@ class Server:
         self.shared = SharedModule(module)
         self._terms, self._expected = terms, expected
         self._state: dict[str, Vector] = {}
-        self._own = Model(module, tuning=Tuning(1.0, optimizer=factory)) if factory else None
+        self._own = Model(module, tuning=OptimizerConfig(1.0, optimizer=factory)) if factory else None
 
     def take(self, updates: Iterable[Update]) -> int:
         """Steps by updates in the clear. Returns how many counted. For a mean, it holds one at a time."""

@@ -5,9 +5,9 @@ copy for each client of a round.
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from parties.data import Target
 from parties.data.limits import MAX_CLASSES
 from parties.errors import InputError
-from vfl.horizontal import secure_sum
+from parties.secagg import secure_sum
 from vfl.horizontal.client import Client, Update
 from vfl.horizontal.devices import Devices
 from vfl.horizontal.partitions import Partition, Population
@@ -25,10 +25,9 @@ from vfl.horizontal.privacy import secret_sample
 from vfl.horizontal.server import Server
 from vfl.horizontal.terms import FedTerms
 from vfl.horizontal.weights import check_module, initial_module, outputs_of, scores_of
-from vfl.nn.objective import Objective
-from vfl.plan.outline import Task
-from vfl.training.family import Scores
-from vfl.training.metrics import mean_loss, measure
+from vfl.objectives.losses import Scores, Task, loss_for
+from vfl.objectives.metrics import mean_loss, measure
+from vfl.plan.terms import Modules
 
 DEFAULT_ROUNDS = 100
 
@@ -57,7 +56,7 @@ class Simulation:
     def __init__(
         self,
         terms: FedTerms,
-        modules: Mapping[str, Any],
+        modules: Modules,
         population: Population,
         test: tuple[Any, Any] | None,
         devices: Devices,
@@ -77,12 +76,13 @@ class Simulation:
         self._shape = np.shape(population[0][0])[1:]
         self._classes = _count_classes(terms, population, test, classes)
         module, twin = (self._build(modules.get("module")) for _ in range(2))
-        self._target = Target(_task(self._classes, outputs_of(module, self._shape)))
-        self._objective = Objective(cast(Task, self._target.task))
+        outputs = outputs_of(module, self._shape)
+        self._target = Target(_task(self._classes, outputs))
+        self._loss = loss_for(self._target.task, outputs)
         self._test = None if test is None else self._tensors(test, "The test set")
         expected = terms.client_fraction * len(population)
         self._server = Server(module, terms, expected, modules.get("server_optimizer"))
-        self._client = Client(twin, self._objective, terms, modules.get("client_optimizer"))
+        self._client = Client(twin, self._loss, terms, modules.get("client_optimizer"))
         self.module: nn.Module = module
         if terms.privacy:
             terms.privacy.epsilon(1)  # a missing accountant should not come to light after the run
@@ -100,7 +100,7 @@ class Simulation:
 
     def scores(self, x: Any) -> Scores:
         """The global model's probability for each class, or one column of values."""
-        return scores_of(self.module, self._objective, self._features(x, "x"))
+        return scores_of(self.module, self._loss, self._features(x, "x"))
 
     @property
     def epsilon(self) -> float | None:
@@ -126,7 +126,7 @@ class Simulation:
         }
         row |= {"bytes": tally.sent, "seconds": time.perf_counter() - began}
         if self._test:
-            scores, y = scores_of(self.module, self._objective, self._test[0].numpy()), self._test[1].numpy()
+            scores, y = scores_of(self.module, self._loss, self._test[0].numpy()), self._test[1].numpy()
             row |= {"test_loss": mean_loss(self._target, y, scores), **measure(self._target, y, scores)}
         return row
 

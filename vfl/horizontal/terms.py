@@ -2,14 +2,14 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from parties.errors import InputError
 from vfl.compression import Codec
 from vfl.horizontal.optimizers import ServerOptimizer, ServerSGD
 from vfl.horizontal.privacy import ClientPrivacy
 from vfl.horizontal.robust import Mean, Rule
-from vfl.levels import P1, P2
+from vfl.levels import LEVELS
 from vfl.plan.options import Count, Fraction, NonNegative, Positive, to_json
 from vfl.plan.terms import Terms
 
@@ -57,7 +57,7 @@ class FedTerms(Terms):
 
     def _check_level(self) -> None:
         level = self.level
-        if not isinstance(level, P1 | P2) or level.on_shares:
+        if not (level.sends_gradients and isinstance(level, tuple(LEVELS.built_in))):
             raise InputError(
                 f"FedAvg has no level {level.name}: every client trains the whole model in the clear. Use "
                 '"P2", where the server sees only the sum of the updates, or "P1", where it sees each.'
@@ -74,7 +74,7 @@ class FedTerms(Terms):
 
     @property
     def is_masked(self) -> bool:
-        return isinstance(self.level, P2)
+        return self.level.masks_sums
 
     @property
     def is_robust(self) -> bool:
@@ -84,7 +84,7 @@ class FedTerms(Terms):
     def compression(self) -> Codec | None:
         return getattr(self.level, "compression", None)
 
-    def agreed(self) -> dict[str, Any]:
+    def agreed(self) -> dict[str, object]:
         return dict(to_json(self))
 
     def for_party(self, active: bool) -> Self:

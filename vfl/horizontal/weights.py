@@ -1,6 +1,5 @@
 """A module whose shared numbers lie in one vector, so that they load, subtract and travel at once."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ from parties.crypto.randomness import Stream, derive
 from parties.errors import InputError
 from vfl.horizontal.optimizers import Vector
 from vfl.horizontal.terms import FedTerms
-from vfl.nn.building import DEFAULT_HEAD, build_module
-from vfl.nn.layers import trained
-from vfl.nn.objective import Objective
-from vfl.training.family import Scores
-from vfl.training.loop import PREDICTION_ROWS
+from vfl.networks.learner import PREDICTION_ROWS
+from vfl.networks.modules.building import DEFAULT_HEAD, build_module
+from vfl.networks.modules.layers import trained
+from vfl.objectives.losses import Loss, Scores
+from vfl.plan.terms import Modules
 
 MAX_WEIGHTS = 1 << 28
 
@@ -51,7 +50,7 @@ def running_statistics(module: nn.Module) -> list[Tensor]:
     return [buffer for layer in layers for buffer in layer.buffers(False) if buffer.is_floating_point()]
 
 
-def check_module(terms: FedTerms, modules: Mapping[str, Any], *, serves: bool) -> None:
+def check_module(terms: FedTerms, modules: Modules, *, serves: bool) -> None:
     """Refuses what can be told of the user's own module and optimisers before there is any data."""
     given = modules.get("module")
     if isinstance(given, nn.Module) and running_statistics(given) and (terms.privacy or terms.compression):
@@ -80,8 +79,8 @@ def outputs_of(module: nn.Module, shape: tuple[int, ...]) -> int:
         return int(module.eval()(torch.zeros(2, *shape)).shape[1])
 
 
-def scores_of(module: nn.Module, objective: Objective, x: NDArray[np.float32]) -> Scores:
+def scores_of(module: nn.Module, loss: Loss, x: NDArray[np.float32]) -> Scores:
     module.eval()
     with torch.no_grad():
         chunks = np.array_split(x, len(x) // PREDICTION_ROWS + 1)
-        return objective.scores(torch.cat([module(torch.tensor(chunk)) for chunk in chunks]))
+        return loss.scores(torch.cat([module(torch.tensor(chunk)) for chunk in chunks]))

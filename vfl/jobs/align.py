@@ -20,12 +20,11 @@ from parties.files import write_atomically
 from parties.net import Network, Roster
 from parties.party import Holder
 from parties.runners import Observer
-from parties.workers import limit_threads, open_workers, peak_memory
+from parties.workers import limit_threads, peak_memory
 from vfl.plan.events import Notice, Progress
-from vfl.plan.handshake import shake_hands
 from vfl.plan.options import to_json
-from vfl.training.dealing import call_dealer, dealer_program
-from vfl.training.meeting import barrier, keep_ledger
+from vfl.runtime.dealer import call_dealer, dealer_program
+from vfl.runtime.party import barrier, open_party
 
 if TYPE_CHECKING:
     from vfl.jobs.job import Job
@@ -35,8 +34,8 @@ DISCLOSURE = "alignment.txt"
 
 
 @dataclass(frozen=True)
-class Order:
-    """All that one party is given."""
+class AlignSpec:
+    """What one party needs to align its file."""
 
     party: Holder
     terms: psi.Terms
@@ -85,7 +84,7 @@ def run(
     holders = [party for party in parties if isinstance(party, Holder)]
     _check_targets(holders, out, roster.active if terms.method == "fuzzy" else None)
     programs = {
-        party.name: partial(align_party, Order(party, terms, agreed.ids, out / party.name, count_only))
+        party.name: partial(align_party, AlignSpec(party, terms, agreed.ids, out / party.name, count_only))
         for party in holders
     }
     outcomes = runner.run(roster, programs, observe)
@@ -101,27 +100,24 @@ def run(
     }
 
 
-def align_party(order: Order, net: Network) -> Outcome:
+def align_party(spec: AlignSpec, net: Network) -> Outcome:
     """A data holder's whole program."""
-    party, terms, began = order.party, order.terms, time.perf_counter()
+    party, terms, began = spec.party, spec.terms, time.perf_counter()
     with ExitStack() as stack:
         stack.enter_context(limit_threads(party.threads))
         net.notify(Progress("Reading"))
-        table = stack.enter_context(load_spooled(party.data, party.spec, order.rules, name=party.name))
+        table = stack.enter_context(load_spooled(party.data, party.spec, spec.rules, name=party.name))
         terms.check_size(party.name, len(table.ids.digests))
         matched = party.match_columns if terms.method == "fuzzy" else ()
         fields = table.text(matched) if matched else None
         for note in table.notes:
             net.notify(Notice(note))
-        workers = stack.enter_context(open_workers(party.threads, party.scheduler))
-        stack.enter_context(keep_ledger(net, order.folder, "align"))
-        agreed = {"align": to_json(terms), "ids": to_json(order.rules), "count_only": order.count_only}
-        shake_hands(
-            net, "align", agreed | id_terms(len(party.spec.id_columns), exact=terms.method != "fuzzy")
-        )
+        agreed = {"align": to_json(terms), "ids": to_json(spec.rules), "count_only": spec.count_only}
+        agreed |= id_terms(len(party.spec.id_columns), exact=terms.method != "fuzzy")
+        workers = stack.enter_context(open_party(net, party, "align", agreed, folder=spec.folder)).workers
         call_dealer(net, needed=False)
         net.notify(Progress("Aligning"))
-        if order.count_only:
+        if spec.count_only:
             common, method = psi.count(net, table.ids, terms, workers), "ecdh"
             for note in table.spelling_notes() if common < len(table.ids.digests) else ():
                 net.notify(Notice(note))
@@ -133,23 +129,23 @@ def align_party(order: Order, net: Network) -> Outcome:
             common, method = len(alignment.positions), alignment.method
             for note in [*alignment.notes, *(table.spelling_notes() if alignment.is_partial else ())]:
                 net.notify(Notice(note))
-            _write(order, net, table, alignment)
+            _write(spec, net, table, alignment)
     return Outcome(
         common, table.rows.rows, method, time.perf_counter() - began, net.bytes_sent, peak_memory()
     )
 
 
-def _write(order: Order, net: Network, table: SpooledTable, alignment: psi.Alignment) -> None:
+def _write(spec: AlignSpec, net: Network, table: SpooledTable, alignment: psi.Alignment) -> None:
     def batches() -> Iterator[pa.RecordBatch]:
         yield from table.rows.take(alignment.positions)
         with net.phase("finish"):
             barrier(net)  # no party replaces its earlier file until all have written the new one
 
     net.notify(Progress("Writing"))
-    data.write_csv(batches(), order.folder / ALIGNED)
-    write_links(order.folder, _links(table, alignment))
-    sentences = psi.disclosure(order.terms, len(net.roster.holders), alignment.method)
-    write_atomically(order.folder / DISCLOSURE, "".join(f"{line}\n" for line in sentences).encode())
+    data.write_csv(batches(), spec.folder / ALIGNED)
+    write_links(spec.folder, _links(table, alignment))
+    sentences = psi.disclosure(spec.terms, len(net.roster.holders), alignment.method)
+    write_atomically(spec.folder / DISCLOSURE, "".join(f"{line}\n" for line in sentences).encode())
 
 
 def _links(table: SpooledTable, alignment: psi.Alignment) -> pa.Table | None:

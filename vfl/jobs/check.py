@@ -2,9 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pyarrow.compute as pc
@@ -20,19 +19,19 @@ from parties.runners import Hosts, Site
 from parties.workers import machine_memory
 from vfl.jobs import cost
 from vfl.jobs.job import Job
-from vfl.levels.protocols import protocol_of
-from vfl.levels.shares.checks import check_weights
-from vfl.levels.visible import head_inputs
-from vfl.nn.building import DEFAULT_HEAD, layer_widths
+from vfl.networks import family as networks
+from vfl.networks.modules.building import DEFAULT_HEAD, layer_widths
+from vfl.networks.protocols.shares.checks import check_weights
+from vfl.networks.protocols.visible import head_inputs
+from vfl.networks.rarity import rarity as network_rarity
+from vfl.networks.role import protocol_of
+from vfl.objectives.losses import Task
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Plan, make_plan
 from vfl.plan.disclosure import Disclosure
-from vfl.plan.outline import Shapes, Task
-from vfl.plan.terms import NetworkTerms, Terms
-from vfl.training import networks
-from vfl.training.family import load_family
-from vfl.training.rarity import rarity as network_rarity
-from vfl.training.rows import SMALL_OVERLAP
+from vfl.plan.shapes import ModelShapes
+from vfl.plan.terms import Modules, NetworkTerms, Terms
+from vfl.runtime.rows import SMALL_OVERLAP
 from vfl.trees.bins import Bins, Ints
 from vfl.trees.boosting import check_own_trees, check_sample, few_trees
 from vfl.trees.columns import rarity as tree_rarity
@@ -73,11 +72,13 @@ class Findings:
 def check(job: Job, only: str | None = None) -> Findings:
     """Checks the job, and the file of every party or of `only`. Nothing is sent or written."""
     estimator, roster = job.estimator(), job.roster
-    terms, family = estimator.terms(), load_family(estimator.family)
+    terms, family = estimator.terms(), estimator.load_family()
     holders = [party for party in job.parties(only) if isinstance(party, Holder)]
     for party in holders:
         family.check(terms, roster, party, estimator.modules_for(party.name, roster))
-    if isinstance(terms, NetworkTerms):  # whose disclosure also tells of the defences of the parties here
+    if family is networks and isinstance(
+        terms, NetworkTerms
+    ):  # whose disclosure also tells of the defences of the parties here
         findings = Findings(terms, networks.disclose(terms, roster, holders))
     else:
         findings = Findings(terms, family.disclose(terms, roster))
@@ -145,7 +146,7 @@ def _common_rows(findings: Findings, tables: dict[str, Table], roster: Roster) -
     return {name: found[usable] for name, found in places.items()}
 
 
-def _rarity(terms: Terms, roster: Roster, party: Holder, modules: Mapping[str, Any]) -> Rarity:
+def _rarity(terms: Terms, roster: Roster, party: Holder, modules: Modules) -> Rarity:
     if isinstance(terms, NetworkTerms):
         return network_rarity(terms, roster, party, modules)
     share = party.spec.rare_threshold
@@ -202,14 +203,14 @@ def _bins(local: Local, terms: BoostTerms) -> Ints:
 
 
 def _plan_network(
-    findings: Findings, terms: NetworkTerms, roster: Roster, shapes: Shapes, rows: int
+    findings: Findings, terms: NetworkTerms, roster: Roster, shapes: ModelShapes, rows: int
 ) -> cost.Cost:
     if terms.level.on_shares:
         check_weights(terms.level.name, shapes)
     found = plain_widths(terms, roster, shapes)
     defaults = protocol_of(terms.level).defaults(terms, shapes)
     findings.plan = plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
-    for name in roster.passives if terms.level.name == "P2" else ():
+    for name in roster.passives if terms.level.encrypts_gradients else ():
         if not shapes.bottoms[name].is_linear:
             findings.notes.append(
                 f'The bottom of "{name}" has hidden layers. At P2 that costs tens of times more for each '
@@ -231,23 +232,23 @@ def _plan_network(
     return cost.training(terms, roster, shapes, plan)
 
 
-def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local]) -> Shapes:
+def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local]) -> ModelShapes:
     """The model that training would build, as far as this copy of the job tells."""
     active = job.roster.active
     target = parties[active].target or Target("binary")
-    size = target.outputs if terms.model == "agg" else terms.embedding_size
+    size = target.outputs if terms.additive else terms.embedding_size
     bottoms = {}
     for name, local in parties.items():
         given = job.section(name).get("bottom")
         layers = layer_widths(given, f'The bottom of "{name}"', local.features, size)
-        passes_through = given is None and name == active and terms.model == "split"
+        passes_through = given is None and name == active and not terms.additive
         bottoms[name] = cost.perceptron([local.features] if passes_through else layers)
     head = cost.perceptron([size])
-    if terms.model == "split":
+    if not terms.additive:
         given = job.estimator().modules_for(active, job.roster).get("head")
         given = DEFAULT_HEAD if given is None else given
         head = cost.perceptron(layer_widths(given, "The head", head_inputs(terms, bottoms), target.outputs))
-    return Shapes(cast(Task, target.task), target.outputs, bottoms, head)
+    return ModelShapes(cast(Task, target.task), target.outputs, bottoms, head)
 
 
 def _check_links(findings: Findings, job: Job, name: str) -> None:
@@ -262,7 +263,7 @@ def _check_links(findings: Findings, job: Job, name: str) -> None:
         findings.problems.append(str(error))
 
 
-def to_json(findings: Findings) -> dict[str, Any]:
+def to_json(findings: Findings) -> dict[str, object]:
     plan, estimate = findings.plan, findings.estimate
     return {
         "level": findings.terms.level.name,
@@ -281,7 +282,7 @@ def to_json(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _party_json(local: Local) -> dict[str, Any]:
+def _party_json(local: Local) -> dict[str, object]:
     table, target, names = local.table, local.target, local.preprocessor.feature_names
     label = None
     if target and table.labels:

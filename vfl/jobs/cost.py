@@ -14,11 +14,12 @@ import psi
 from parties.crypto.paillier import backend
 from parties.net import Roster
 from parties.workers import cores
-from vfl.levels.p2.layout import Layout
+from vfl.mpc.backends import backend_for
+from vfl.networks.learner import PREDICTION_ROWS
+from vfl.networks.protocols.p2.layout import Layout
 from vfl.plan.batches import Plan
-from vfl.plan.outline import Layer, Outline, Shapes
+from vfl.plan.shapes import Layer, LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms, Terms
-from vfl.training.loop import PREDICTION_ROWS
 from vfl.trees.bins import Ints
 from vfl.trees.encrypted import Packing
 from vfl.trees.terms import BoostTerms
@@ -38,7 +39,7 @@ class Cost:
         return Cost(self.seconds + other.seconds, self.bytes + other.bytes)
 
 
-def perceptron(widths: Sequence[int]) -> Outline:
+def perceptron(widths: Sequence[int]) -> LayerShapes:
     """The outline of linear layers with ReLU between them; of no layer, for a single width."""
     layers = []
     for inputs, outputs in pairwise(widths):
@@ -46,7 +47,7 @@ def perceptron(widths: Sequence[int]) -> Outline:
             Layer("Linear", inputs, outputs, (inputs + 1) * outputs),
             Layer("ReLU", outputs, outputs, 0),
         ]
-    return Outline(widths[0], widths[-1], tuple(layers[:-1]))
+    return LayerShapes(widths[0], widths[-1], tuple(layers[:-1]))
 
 
 def start(terms: Terms, parties: int, cells: int) -> Cost:
@@ -63,7 +64,7 @@ def memory(terms: Terms, rows: int, columns: int, features: int) -> float:
     return _BASE_BYTES + _TORCH_BYTES + rows * (8 * columns + 4 * features + aligning)
 
 
-def network_memory(parts: Sequence[Outline], plan: Plan) -> float:
+def network_memory(parts: Sequence[LayerShapes], plan: Plan) -> float:
     """The weights with their optimiser and checkpoint, and the layers' values for one batch."""
     rows = max(plan.largest_batch, min(plan.rows, PREDICTION_ROWS))
     return sum(64 * part.weights + 4 * rows * sum(each.outputs for each in part.layers) for part in parts)
@@ -86,17 +87,16 @@ def alignment(terms: psi.Terms, rows: Mapping[str, int]) -> Cost:
     return Cost(2e-6 * total, 50 * total)
 
 
-def training(terms: NetworkTerms, roster: Roster, shapes: Shapes, plan: Plan) -> Cost:
+def training(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Plan) -> Cost:
     if not terms.level.on_shares:
-        one = _paillier_step if terms.level.name == "P2" else _plain_step
+        one = _paillier_step if terms.level.encrypts_gradients else _plain_step
         step = sum(
             (one(terms, name, shapes.bottoms[name], plan.largest_batch) for name in roster.passives),
             Cost(0, 0),
         )
-    elif roster.dealer:
-        step = _dealt_step(shapes, len(roster.holders), plan.largest_batch)
     else:
-        step = _paired_step(shapes, plan.largest_batch)
+        shared = backend_for(roster, bits := terms.level.paillier_bits).step_cost(shapes, plan.largest_batch)
+        step = Cost(shared.seconds + _seconds(shared.paillier_products, bits), shared.bytes)
     steps, own = plan.epochs * plan.batches, shapes.bottoms[roster.active].weights + shapes.head.weights
     in_the_clear = terms.baseline * own + (0 if terms.level.on_shares else shapes.weights)
     seconds = _STEP_SECONDS + in_the_clear * (1e-10 * plan.largest_batch + 1e-8)
@@ -145,30 +145,15 @@ def _seconds(products: float, key_bits: int) -> float:
     return float(products * _PRODUCT_SECONDS[backend()] * (key_bits / 2048) ** 2.5 / cores())
 
 
-def _plain_step(terms: NetworkTerms, name: str, bottom: Outline, rows: int) -> Cost:
+def _plain_step(terms: NetworkTerms, name: str, bottom: LayerShapes, rows: int) -> Cost:
     return Cost(0, 2 * 4 * rows * bottom.outputs)
 
 
-def _paillier_step(terms: NetworkTerms, name: str, bottom: Outline, rows: int) -> Cost:
-    bits = getattr(terms.level, "key_bits", 2048)
+def _paillier_step(terms: NetworkTerms, name: str, bottom: LayerShapes, rows: int) -> Cost:
+    bits = terms.level.paillier_bits
     layout = Layout(name, bottom, rows, bits - 2)
     sent = math.prod(layout.delta_shape)
     terms_a_row = sum(block.computed for block in layout.blocks)
     products = 150 * sent + (3 if bottom.is_linear else 12) * rows * terms_a_row + 4_000 * layout.opened
     seconds = _seconds(products, bits)
     return Cost(seconds, 4 * rows * bottom.outputs + bits // 8 * (2 * sent + 3 * layout.opened))
-
-
-def _dealt_step(shapes: Shapes, parties: int, rows: int) -> Cost:
-    outlines = [*shapes.bottoms.values(), shapes.head]
-    comparisons = sum(layer.outputs for part in outlines for layer in part.layers if layer.kind != "Linear")
-    link = {"binary": 660, "multiclass": 790 * shapes.outputs, "regression": 100}[shapes.task]
-    row = link + 190 * comparisons + 24 * shapes.head.inputs
-    size = (rows * row + 200 * sum(part.weights for part in outlines)) * parties / 2
-    return Cost(0.004 + 2e-9 * size, size)
-
-
-def _paired_step(shapes: Shapes, rows: int) -> Cost:
-    features = sum(bottom.inputs for bottom in shapes.bottoms.values())
-    products = rows * shapes.outputs * (700 + 15 * features)
-    return Cost(_seconds(products, 2048), rows * shapes.outputs * (7_800 + 25 * features))

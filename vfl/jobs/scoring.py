@@ -12,7 +12,7 @@ from parties.runners import Processes, Runner
 from vfl.estimators import load
 from vfl.estimators.base import Estimator, NewRows
 from vfl.jobs.job import Job, read_job
-from vfl.training.dealing import dealer_program
+from vfl.runtime.dealer import dealer_program
 
 
 @dataclass(frozen=True)

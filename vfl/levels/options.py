@@ -1,15 +1,20 @@
-"""Each level with the options that it can honour. Importing this needs no torch."""
+"""Each level, with the options that it can honour and what it shows. Importing this needs no torch."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from vfl.compression import CODECS, Codec
-from vfl.levels.schedules import SCHEDULES, Schedule
-from vfl.plan.options import Option, choose
-from vfl.plan.terms import Level
+from vfl.levels.scheduling import SCHEDULES, Schedule
+from vfl.plan.level import LEVELS, Level
+from vfl.plan.options import Option
+from vfl.plan.registry import Registry
+
+if TYPE_CHECKING:
+    from vfl.networks.role import LevelProtocol
 
 KeyBits = Literal[2048, 3072, 4096]
 
@@ -22,22 +27,51 @@ class _InTheClear(Level):
         self._choose("schedule", SCHEDULES)
         super().__post_init__()
 
-    def _choose(self, name: str, registry: Mapping[str, type[Option]]) -> None:
+    def _choose(self, name: str, registry: Registry[Any]) -> None:
         """A job file spells an option as its kind, or as a table."""
         if (value := getattr(self, name)) is not None:
-            object.__setattr__(self, name, choose(registry, value, name))
+            object.__setattr__(self, name, registry.choose(value))
+
+    @property
+    def exchange_options(self) -> dict[str, Option]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Schedule | Codec)}
+
+    @property
+    def releases_per_step(self) -> int:
+        return self.schedule.releases_per_step if self.schedule else 1
+
+    @property
+    def updates_per_step(self) -> int:
+        return self.schedule.updates_per_step if self.schedule else 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class P0(_InTheClear):
-    """Labels and the head are public. Only raw features stay at home."""
+    """The level at which labels and the head are public, and only raw features stay at home.
+
+    Args:
+        schedule: `FedBCD(...)` or `Asynchronous(...)`, from `vfl.levels`.
+    """
 
     kind = "P0"
+
+    @property
+    def tagline(self) -> str:
+        return "Labels and the model's top are shared"
+
+    @property
+    def shows_labels(self) -> bool:
+        return True
+
+    def protocol(self) -> LevelProtocol:
+        from vfl.networks.protocols.p0 import PublicLabels
+
+        return PublicLabels(self.schedule.protocol() if self.schedule else None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class P1(_InTheClear):
-    """Embeddings and their gradients are exchanged in the clear.
+    """The level at which embeddings and their gradients are exchanged in the clear.
 
     Args:
         schedule: `FedBCD(...)` or `Asynchronous(...)`, from `vfl.levels`.
@@ -51,18 +85,40 @@ class P1(_InTheClear):
         self._choose("compression", CODECS)
         super().__post_init__()
 
+    @property
+    def tagline(self) -> str:
+        return "Plain exchange, row by row"
+
+    def protocol(self) -> LevelProtocol:
+        from vfl.networks.protocols.p1 import PlainExchange
+
+        return PlainExchange(self.schedule.protocol() if self.schedule else None, self.compression)
+
 
 @dataclass(frozen=True, kw_only=True)
 class P2(Level):
-    """A passive party sees only its batch gradient. With `hide_embeddings`, so does the active party."""
+    """The level at which a passive party sees only its batch gradient.
+
+    Args:
+        key_bits: the size of the Paillier key.
+        hide_embeddings: compute on secret shares, so that the active party too sees only its batch gradient.
+    """
 
     kind = "P2"
     key_bits: KeyBits = 2048
     hide_embeddings: bool = False
 
+    @classmethod
+    def variants(cls) -> tuple[Self, ...]:
+        return cls(), cls(hide_embeddings=True)
+
     @property
     def name(self) -> str:
-        return "P2-hidden" if self.hide_embeddings else "P2"
+        return f"{self.kind}-hidden" if self.hide_embeddings else self.kind
+
+    @property
+    def tagline(self) -> str:
+        return "Embeddings are hidden too" if self.hide_embeddings else "Gradients are encrypted"
 
     @property
     def on_shares(self) -> bool:
@@ -72,22 +128,57 @@ class P2(Level):
     def gradient_receivers(self) -> tuple[str, ...]:
         return ("passive", "active") if self.hide_embeddings else ("passive",)
 
+    @property
+    def masks_sums(self) -> bool:
+        return True
+
+    @property
+    def paillier_bits(self) -> int:
+        return self.key_bits
+
+    def protocol(self) -> LevelProtocol:
+        if self.hide_embeddings:
+            from vfl.networks.protocols.shares import HiddenEmbeddings
+
+            return HiddenEmbeddings()
+        from vfl.networks.protocols.p2 import EncryptedGradients
+
+        return EncryptedGradients()
+
 
 @dataclass(frozen=True, kw_only=True)
 class _OnShares(Level):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    key_bits: KeyBits = 2048  # used only where there is no dealer
+    key_bits: KeyBits = 2048
 
     @property
     def on_shares(self) -> bool:
         return True
 
+    @property
+    def paillier_bits(self) -> int:
+        return self.key_bits
+
+    def protocol(self) -> LevelProtocol:
+        from vfl.networks.protocols.shares import SharedWeights
+
+        return SharedWeights(self.momentum)
+
 
 @dataclass(frozen=True, kw_only=True)
 class P3(_OnShares):
-    """Training runs on secret shares. Each party's final weights are opened to it."""
+    """The level at which training runs on secret shares, and each party is opened its final weights.
+
+    Args:
+        momentum: of the SGD that runs on shares.
+        key_bits: the size of the Paillier keys, which are used only where there is no dealer.
+    """
 
     kind = "P3"
+
+    @property
+    def tagline(self) -> str:
+        return "Secret shares; weights opened at the end"
 
     @property
     def opens_final_weights(self) -> bool:
@@ -96,9 +187,18 @@ class P3(_OnShares):
 
 @dataclass(frozen=True, kw_only=True)
 class P4(_OnShares):
-    """Training runs on secret shares, and the weights stay shared."""
+    """The level at which training runs on secret shares, and the weights stay shared.
+
+    Args:
+        momentum: of the SGD that runs on shares.
+        key_bits: the size of the Paillier keys, which are used only where there is no dealer.
+    """
 
     kind = "P4"
 
+    @property
+    def tagline(self) -> str:
+        return "Secret shares throughout"
 
-LEVELS: dict[str, type[Level]] = {level.kind: level for level in (P0, P1, P2, P3, P4)}
+
+LEVELS.add(P0, P1, P2, P3, P4)

@@ -11,10 +11,12 @@ from vfl.methods.options import (
     SemiSupervised,
     Transfer,
 )
+from vfl.networks.method import Method
 
 __all__ = [
     "METHODS",
     "Distill",
+    "Method",
     "OneShot",
     "Pretrain",
     "SelectComponents",

@@ -1,70 +1,74 @@
 """Each method with its options. Importing this needs no torch.
 
-A method's work is in this package's module of the same name as its kind. That module has a function for each
-hook of `Method` that it needs, which takes the options first.
+Each refuses what it cannot work with, and hands over the hooks in this package's module of its kind's name.
 """
 
 from __future__ import annotations
 
-import importlib
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from parties.errors import InputError
+from parties.errors import InputError, suggest
+from vfl.compat.members import ReleasedBuiltInMethod
+from vfl.networks.method import Hooks, Method
+from vfl.plan.level import Level, levels_where
 from vfl.plan.options import Count, Fraction, NonNegative
-from vfl.training.method import Method
+from vfl.plan.registry import Registry
 
 if TYPE_CHECKING:
     from parties.net import Roster
-    from vfl.levels.role import Role
+    from vfl.methods.local.student import StudentConfig
+    from vfl.networks.stages import Built, Prepared, Trained
     from vfl.plan.disclosure import Fact
     from vfl.plan.terms import NetworkTerms
-    from vfl.training.run import Run
 
 Widths = tuple[Annotated[int, Field(ge=1, le=4096)], ...]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Pretext = Literal["neighbours", "reconstruction"]
 
-_VISIBLE = ("P0", "P1", "P2")
-
 
 @dataclass(frozen=True, kw_only=True)
-class _InModule(Method):
-    levels: ClassVar[tuple[str, ...]] = (*_VISIBLE, "P2-hidden", "P3", "P4")
+class _BuiltIn(Method, ReleasedBuiltInMethod, ABC):
+    @classmethod
+    def runs_at(cls, level: Level) -> bool:
+        return True
+
+    @abstractmethod
+    def hooks(self) -> Hooks: ...
 
     def check(self, terms: NetworkTerms, roster: Roster) -> None:
-        if terms.level.name not in self.levels:
+        if not self.runs_at(terms.level):
             raise InputError(
                 f"The method {self.kind} does not run at {terms.level.name}. Remove it, or use level "
-                f"{' or '.join(self.levels)}."
+                f"{' or '.join(levels_where(self.runs_at))}."
             )
         if terms.align.top_k > 1:
             raise InputError(f"The method {self.kind} needs one-to-one matches. Set top_k = 1, or remove it.")
         if sum(method.kind == self.kind for method in terms.methods) > 1:
             raise InputError(f"methods lists {self.kind} twice. Keep one.")
-        self._hook("check", terms, roster)
 
-    def prepare(self, run: Run) -> None:
-        self._hook("prepare", run)
+    def on_prepared(self, stage: Prepared) -> Prepared:
+        return self.hooks().on_prepared(stage)
 
-    def wrap(self, run: Run, role: Role) -> Role:
-        return self._hook("wrap", run, role) or role
+    def on_built(self, stage: Built) -> Built:
+        return self.hooks().on_built(stage)
 
-    def conclude(self, run: Run, role: Role) -> None:
-        self._hook("conclude", run, role)
+    def on_trained(self, stage: Trained) -> Trained:
+        return self.hooks().on_trained(stage)
 
     def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:
-        return list(self._hook("disclose", terms, roster))
+        return self.hooks().disclose(terms, roster)
 
-    def _hook(self, name: str, *arguments: Any) -> Any:
-        hook = getattr(importlib.import_module(f"vfl.methods.{self.kind}"), name, None)
-        return hook(self, *arguments) if hook else None
+    def _refuse_level_options(self, terms: NetworkTerms, *names: str) -> None:
+        for name in sorted(terms.level.exchange_options.keys() & names, reverse=True):
+            raise InputError(f"The method {self.kind} does not go with the level's {name}. Remove one.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class OneShot(_InModule):
+class OneShot(_BuiltIn):
     """Each passive party trains its bottom without labels, and sends its embeddings once.
 
     Args:
@@ -73,13 +77,36 @@ class OneShot(_InModule):
     """
 
     kind = "one_shot"
-    levels = ("P1", "P2")
     epochs: Count = 5
     pretext: Pretext = "reconstruction"
 
+    @classmethod
+    def runs_at(cls, level: Level) -> bool:
+        return level.sends_gradients
+
+    def check(self, terms: NetworkTerms, roster: Roster) -> None:
+        super().check(terms, roster)
+        self._refuse_level_options(terms, "schedule", "compression")
+        if terms.additive:
+            raise InputError(
+                'one_shot needs a head to learn from the embeddings. Use SplitVFL (model = "split").'
+            )
+        later = terms.methods[terms.methods.index(self) :]
+        if any(isinstance(other, Pretrain | SelectFeatures) for other in later):
+            raise InputError("one_shot settles each bottom. List it after pretrain and select_features.")
+        if any(isinstance(other, SemiSupervised) for other in terms.methods):
+            raise InputError(
+                "semi_supervised needs an exchange at every step, and one_shot has none. Remove one."
+            )
+
+    def hooks(self) -> Hooks:
+        from vfl.methods.one_shot import OneExchange
+
+        return OneExchange(self.epochs, self.pretext)
+
 
 @dataclass(frozen=True, kw_only=True)
-class SelectSamples(_InModule):
+class SelectSamples(_BuiltIn):
     """Trains on a `fraction` of the training rows.
 
     Args:
@@ -90,9 +117,31 @@ class SelectSamples(_InModule):
     fraction: Fraction = 0.5
     by: Literal["leverage", "class", "random"] = "leverage"
 
+    def check(self, terms: NetworkTerms, roster: Roster) -> None:
+        super().check(terms, roster)
+        if self.by == "class" and not terms.level.shows_gradients:
+            raise InputError(
+                f"select_samples by class speaks of the labels, which {terms.level.name} hides. "
+                'Set by = "leverage" or "random", or use level P1.'
+            )
+        if self.by == "class" and any(isinstance(other, Student) for other in terms.methods):
+            raise InputError(
+                'distill and transfer need the classes in their true frequencies. Select by = "leverage".'
+            )
+        if self.by == "leverage" and (terms.level.on_shares or terms.masks_embeddings(roster)):
+            raise InputError(
+                f"select_samples by leverage shows something of each party's rows, which {terms.level.name} "
+                'hides here. Set by = "random", or use level P1.'
+            )
+
+    def hooks(self) -> Hooks:
+        from vfl.methods.select_samples import SampleSelection
+
+        return SampleSelection(self.fraction, self.by)
+
 
 @dataclass(frozen=True, kw_only=True)
-class SelectFeatures(_InModule):
+class SelectFeatures(_BuiltIn):
     """Drops columns by their information value, which is worked out under Paillier.
 
     Args:
@@ -108,9 +157,14 @@ class SelectFeatures(_InModule):
     keep: Count | None = None
     bins: Annotated[int, Field(ge=2, le=64)] = 10
 
+    def hooks(self) -> Hooks:
+        from vfl.methods.select_features import FeatureSelection
+
+        return FeatureSelection(self.significance, self.threshold, self.keep, self.bins)
+
 
 @dataclass(frozen=True, kw_only=True)
-class SelectComponents(_InModule):
+class SelectComponents(_BuiltIn):
     """After a warm-up, training sends only the components of each embedding that the head needs most.
 
     Args:
@@ -119,13 +173,34 @@ class SelectComponents(_InModule):
     """
 
     kind = "select_components"
-    levels = ("P1",)
     keep: Fraction = 0.375
     after: Count = 1
 
+    @classmethod
+    def runs_at(cls, level: Level) -> bool:
+        return level.exchanges_plainly
+
+    def check(self, terms: NetworkTerms, roster: Roster) -> None:
+        super().check(terms, roster)
+        self._refuse_level_options(terms, "schedule", "compression")
+        if terms.additive:
+            raise InputError('select_components needs a head to choose for. Use SplitVFL (model = "split").')
+        if terms.early_stopping and self.after > 1:
+            raise InputError(
+                "early_stopping could keep an epoch before select_components chose. Set after = 1."
+            )
+        for other in terms.methods:
+            if isinstance(other, OneShot | SemiSupervised):
+                raise InputError(f"select_components and {other.kind} both change each step. Remove one.")
+
+    def hooks(self) -> Hooks:
+        from vfl.methods.select_components import ComponentSelection
+
+        return ComponentSelection(self.keep, self.after)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Pretrain(_InModule):
+class Pretrain(_BuiltIn):
     """Each party first trains its bottom, below the last layer, on all its rows and without labels.
 
     Args:
@@ -140,9 +215,26 @@ class Pretrain(_InModule):
     pretext: Pretext = "neighbours"
     frozen: bool = True
 
+    def check(self, terms: NetworkTerms, roster: Roster) -> None:
+        super().check(terms, roster)
+        if not self.frozen and not terms.level.shows_gradients:
+            raise InputError(
+                f"At {terms.level.name}, pre-trained layers stay frozen. Remove frozen = false, or use level "
+                "P1."
+            )
+        if any(isinstance(other, SelectFeatures) for other in terms.methods[terms.methods.index(self) :]):
+            raise InputError(
+                "pretrain reads the columns that select_features keeps. List select_features first."
+            )
+
+    def hooks(self) -> Hooks:
+        from vfl.methods.pretrain import Pretraining
+
+        return Pretraining(self.hidden, self.epochs, self.pretext, self.frozen)
+
 
 @dataclass(frozen=True, kw_only=True)
-class SemiSupervised(_InModule):
+class SemiSupervised(_BuiltIn):
     """Also trains on rows that lack a label or a partner, with pseudo-labels and estimated embeddings.
 
     Args:
@@ -150,12 +242,29 @@ class SemiSupervised(_InModule):
     """
 
     kind = "semi_supervised"
-    levels = _VISIBLE
     passive_rows: bool | None = None
+
+    @classmethod
+    def runs_at(cls, level: Level) -> bool:
+        return level.shows_embeddings
+
+    def check(self, terms: NetworkTerms, roster: Roster) -> None:
+        super().check(terms, roster)
+        self._refuse_level_options(terms, "schedule")
+        if self.passive_rows and not terms.level.shows_gradients:
+            raise InputError(
+                "passive_rows sends each row's gradient in the clear, which P2 hides. Remove it, or use "
+                "level P1."
+            )
+
+    def hooks(self) -> Hooks:
+        from vfl.methods.semi_supervised import SpareRowTraining
+
+        return SpareRowTraining(self.passive_rows)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Student(_InModule):
+class Student(_BuiltIn):
     """The options of a model that one party runs alone.
 
     Args:
@@ -169,6 +278,11 @@ class Student(_InModule):
     epochs: Count = 10
     unaligned: bool = True
 
+    def _student(self) -> StudentConfig:
+        from vfl.methods.local.student import StudentConfig
+
+        return StudentConfig(self.hidden, self.dropout, self.epochs, self.unaligned)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Distill(Student):
@@ -181,6 +295,11 @@ class Distill(Student):
     kind = "distill"
     weight: Annotated[float, Field(ge=0, le=1)] = 0.5
 
+    def hooks(self) -> Hooks:
+        from vfl.methods.distill import Distillation
+
+        return Distillation(self._student(), self.weight)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Transfer(Student):
@@ -190,7 +309,6 @@ class Transfer(Student):
     """
 
     kind = "transfer"
-    levels = _VISIBLE
     to: Annotated[tuple[str, ...], Field(min_length=1)]
 
     def __post_init__(self) -> None:
@@ -199,17 +317,29 @@ class Transfer(Student):
         super().__post_init__()
         object.__setattr__(self, "to", tuple(sorted(set(self.to))))  # their order is no term
 
+    @classmethod
+    def runs_at(cls, level: Level) -> bool:
+        return level.shows_embeddings
 
-METHODS: dict[str, type[Method]] = {
-    method.kind: method
-    for method in (
-        OneShot,
-        SelectSamples,
-        SelectFeatures,
-        SelectComponents,
-        Pretrain,
-        SemiSupervised,
-        Distill,
-        Transfer,
-    )
-}
+    def check(self, terms: NetworkTerms, roster: Roster) -> None:
+        super().check(terms, roster)
+        for name in self.to:
+            if name not in roster.passives:
+                raise InputError(
+                    f'transfer names "{name}", no passive party. ' + suggest(name, roster.passives)
+                )
+        if terms.masks_embeddings(roster):
+            raise InputError(
+                "transfer needs each party's own embeddings, and P2 shows only their sum here. "
+                'Set combine = "concat" in splitVFL, or use level P1.'
+            )
+
+    def hooks(self) -> Hooks:
+        from vfl.methods.transfer import ModelTransfer
+
+        return ModelTransfer(self._student(), self.to)
+
+
+METHODS: Registry[Method] = Registry(Method, "method", "vfl.methods")
+METHODS.add(OneShot, SelectSamples, SelectFeatures, SelectComponents)
+METHODS.add(Pretrain, SemiSupervised, Distill, Transfer)

@@ -1,53 +1,54 @@
 """Self-supervised pre-training of each bottom, on all of its party's rows. It sends nothing."""
 
+from __future__ import annotations
+
 import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
 
-from parties.errors import InputError
 from parties.net import Roster
 from vfl.methods.local.pretext import self_supervise
-from vfl.methods.options import Pretrain, SelectFeatures
-from vfl.nn.layers import perceptron, trained
+from vfl.networks.method import Hooks
+from vfl.networks.modules.layers import perceptron, trained
+from vfl.networks.stages import Prepared
 from vfl.plan.disclosure import Fact, limits
 from vfl.plan.terms import NetworkTerms
-from vfl.training.run import Run
 
 
-def check(method: Pretrain, terms: NetworkTerms, roster: Roster) -> None:
-    if not method.frozen and terms.level.name not in ("P0", "P1"):
-        raise InputError(
-            f"At {terms.level.name}, pre-trained layers stay frozen. Remove frozen = false, or use level P1."
-        )
-    if any(isinstance(other, SelectFeatures) for other in terms.methods[terms.methods.index(method) :]):
-        raise InputError("pretrain reads the columns that select_features keeps. List select_features first.")
-
-
-def prepare(method: Pretrain, run: Run) -> None:
-    if 0 in run.rows.preprocessor.shape:  # an active party that holds only labels
-        return
-    stream = run.stream("pretrain")
-    if run.bottom is None:
-        inputs = math.prod(nn.Sequential(*run.encoder)(torch.tensor(run.feed.x[:2])).shape[1:])
-        body = nn.Sequential(nn.Flatten(), *perceptron((inputs, *method.hidden), stream), nn.ReLU())
-        _train(method, run, body)
-        run.encoder += body
-    else:
-        run.bottom = run.build_bottom(stream)[0][len(run.encoder) :]
-        places = [place for place, layer in enumerate(run.bottom) if trained(layer)]
-        if places:  # the last trained layer is left to the labels, unless it is the only one
-            _train(method, run, run.bottom[: places[-1]] if places[1:] else run.bottom)
-
-
-def _train(method: Pretrain, run: Run, body: nn.Module) -> None:
-    self_supervise(run, body, method.pretext, method.epochs)
+def _train(method: Pretraining, stage: Prepared, body: nn.Module) -> None:
+    self_supervise(stage, body, method.pretext, method.epochs)
     if method.frozen:
         body.requires_grad_(False)
 
 
-def disclose(method: Pretrain, terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    return limits(
-        "Each party pre-trains its bottom on all its rows, those that the others lack included. That sends "
-        "nothing, but those rows shape every embedding, and the weights in that party's folder."
-    )
+@dataclass(frozen=True)
+class Pretraining(Hooks):
+    """The hooks of `Pretrain`."""
+
+    hidden: tuple[int, ...]
+    epochs: int
+    pretext: str
+    frozen: bool
+
+    def on_prepared(self, stage: Prepared) -> Prepared:
+        if 0 in stage.rows.preprocessor.shape:  # an active party that holds only labels
+            return stage
+        stream = stage.stream("pretrain")
+        if stage.bottom is None:
+            inputs = math.prod(nn.Sequential(*stage.encoder)(torch.tensor(stage.data.x[:2])).shape[1:])
+            body = nn.Sequential(nn.Flatten(), *perceptron((inputs, *self.hidden), stream), nn.ReLU())
+            _train(self, stage, body)
+            return replace(stage, encoder=(*stage.encoder, *body))
+        bottom = nn.Sequential(*list(stage.build_bottom(stream)[0])[len(stage.encoder) :])
+        places = [place for place, layer in enumerate(bottom) if trained(layer)]
+        if places:  # the last trained layer is left to the labels, unless it is the only one
+            _train(self, stage, bottom[: places[-1]] if places[1:] else bottom)
+        return replace(stage, bottom=bottom)
+
+    def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:
+        return limits(
+            "Each party pre-trains its bottom on all its rows, those that the others lack included. That "
+            "sends nothing, but those rows shape every embedding, and the weights in that party's folder."
+        )

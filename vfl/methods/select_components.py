@@ -8,9 +8,12 @@ Assumes:  parties follow the protocol.
 Reveals:  to party k, which components of H_k (or of the sum) are kept; otherwise what P1 does.
 """
 
+from __future__ import annotations
+
 import math
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,17 +23,17 @@ from torch import Tensor, nn
 
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Channel, Message, Roster
-from vfl.levels import p1
-from vfl.levels.embeddings import EMBEDDING
-from vfl.levels.role import Batch, Role
-from vfl.levels.visible import VisibleRole
-from vfl.methods.local.refusals import refuse_defenses, refuse_level_options
-from vfl.methods.options import OneShot, SelectComponents, SemiSupervised
-from vfl.nn.layers import flatten
-from vfl.nn.model import Arrays
+from vfl.methods.local.refusals import refuse_defenses
+from vfl.networks.method import Hooks
+from vfl.networks.modules.layers import flatten
+from vfl.networks.modules.model import Arrays
+from vfl.networks.protocols import p1
+from vfl.networks.protocols.embeddings import EMBEDDING
+from vfl.networks.protocols.visible import VisibleRole
+from vfl.networks.role import Batch
+from vfl.networks.stages import Built, Prepared
 from vfl.plan.disclosure import Fact, limits, passives_learn
 from vfl.plan.terms import NetworkTerms
-from vfl.training.run import Run
 
 KEPT = Message("kept_components", ACTIVE, PASSIVE, Array(np.bool_))
 
@@ -70,13 +73,13 @@ def prune(layer: nn.Linear, columns: slice, h: Tensor, count: int) -> Tensor:
 class _Narrowed(VisibleRole):
     """`kept` flags the components that travel, for each passive party that this one knows them of."""
 
-    def __init__(self, method: SelectComponents, run: Run) -> None:
-        super().__init__(run.side)
-        self._method, self._details = method, run.details
-        self._batches, self._warm_up = run.plan.batches, method.after * run.plan.batches
+    def __init__(self, method: ComponentSelection, stage: Built) -> None:
+        super().__init__(stage.context)
+        self._method = method
+        self._batches, self._warm_up = stage.plan.batches, method.after * stage.plan.batches
         names = self.net.roster.passives if self.net.is_active else (self.net.name,)
         self.kept = {
-            name: torch.ones(run.side.shapes.bottoms[name].outputs, dtype=torch.bool) for name in names
+            name: torch.ones(stage.context.shapes.bottoms[name].outputs, dtype=torch.bool) for name in names
         }
 
     def _count(self, name: str) -> int:
@@ -89,9 +92,9 @@ class _Narrowed(VisibleRole):
         whole[:, kept] = torch.from_numpy(peer.recv(message, rows, int(kept.sum())))
         return whole
 
-    def finish(self) -> None:
-        self._details["kept_components"] = {
-            name: kept.nonzero().flatten().tolist() for name, kept in self.kept.items()
+    def details(self) -> dict[str, object]:
+        return {
+            "kept_components": {name: kept.nonzero().flatten().tolist() for name, kept in self.kept.items()}
         }
 
     def state(self) -> Arrays:
@@ -103,8 +106,8 @@ class _Narrowed(VisibleRole):
 
 
 class _Active(_Narrowed, p1.Active):
-    def __init__(self, method: SelectComponents, run: Run) -> None:
-        super().__init__(method, run)
+    def __init__(self, method: ComponentSelection, stage: Built) -> None:
+        super().__init__(method, stage)
         layer = next(flatten(self.model.head), None)
         if type(layer) is not nn.Linear or not layer.weight.requires_grad:
             raise InputError(
@@ -112,10 +115,10 @@ class _Active(_Narrowed, p1.Active):
                 "one, or remove the method."
             )
         self._layer = layer
-        self._recent: deque[Tensor] = deque(maxlen=math.ceil(SAMPLE_ROWS / run.plan.smallest_batch))
+        self._recent: deque[Tensor] = deque(maxlen=math.ceil(SAMPLE_ROWS / stage.plan.smallest_batch))
         # Embeddings that are added share their inputs of the head, and so one choice.
-        names, self._summed = tuple(self.kept), run.terms.combine == "sum"
-        self._own = start = run.side.shapes.bottoms[self.net.name].outputs
+        names, self._summed = tuple(self.kept), stage.terms.combine == "sum"
+        self._own = start = stage.context.shapes.bottoms[self.net.name].outputs
         self._blocks: list[tuple[tuple[str, ...], slice]] = []
         for group in [names] if self._summed else [(name,) for name in names]:
             size = len(self.kept[group[0]])
@@ -168,47 +171,47 @@ class _Passive(_Narrowed, p1.Passive):
             self.kept[name] = kept
 
 
-def check(method: SelectComponents, terms: NetworkTerms, roster: Roster) -> None:
-    refuse_level_options(method, terms, "schedule", "compression")
-    if terms.model != "split":
-        raise InputError('select_components needs a head to choose for. Use SplitVFL (model = "split").')
-    if terms.early_stopping and method.after > 1:
-        raise InputError("early_stopping could keep an epoch before select_components chose. Set after = 1.")
-    for other in terms.methods:
-        if isinstance(other, OneShot | SemiSupervised):
-            raise InputError(f"select_components and {other.kind} both change each step. Remove one.")
+@dataclass(frozen=True)
+class ComponentSelection(Hooks):
+    """The hooks of `SelectComponents`."""
 
+    keep: float
+    after: int
 
-def prepare(method: SelectComponents, run: Run) -> None:
-    refuse_defenses(method, run)
+    def on_prepared(self, stage: Prepared) -> Prepared:
+        refuse_defenses("select_components", stage)
+        return stage
 
-
-def wrap(method: SelectComponents, run: Run, role: Role) -> Role:
-    if type(role) not in (p1.Active, p1.Passive):
-        raise InputError("select_components replaces P1's step. List it before any method that wraps that.")
-    if method.after >= run.plan.epochs:
-        raise InputError(
-            f"select_components would choose after {method.after} of {run.plan.epochs} epochs, and save "
-            "nothing. Lower after, or raise epochs."
-        )
-    for name in run.net.roster.passives:
-        if (size := run.side.shapes.bottoms[name].outputs) > MAX_COMPONENTS:
+    def on_built(self, stage: Built) -> Built:
+        if type(stage.role) not in (p1.Active, p1.Passive):
             raise InputError(
-                f'select_components takes embeddings of at most {MAX_COMPONENTS:,} values, and "{name}" '
-                f"gives {size:,}. Make its embedding smaller."
+                "select_components replaces P1's step. Use level P1, and list it before any method that "
+                "wraps that."
             )
-    return _Active(method, run) if run.net.is_active else _Passive(method, run)
+        if self.after >= stage.plan.epochs:
+            raise InputError(
+                f"select_components would choose after {self.after} of {stage.plan.epochs} epochs, and save "
+                "nothing. Lower after, or raise epochs."
+            )
+        for name in stage.net.roster.passives:
+            if (size := stage.context.shapes.bottoms[name].outputs) > MAX_COMPONENTS:
+                raise InputError(
+                    f'select_components takes embeddings of at most {MAX_COMPONENTS:,} values, and "{name}" '
+                    f"gives {size:,}. Make its embedding smaller."
+                )
+        return replace(stage, role=(_Active if stage.net.is_active else _Passive)(self, stage))
 
-
-def disclose(method: SelectComponents, terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    choice = (
-        "Which components of its embedding the head needs most. That choice depends on the labels and on the "
-        "other parties' features."
-    )
-    if terms.combine == "sum" and len(roster.passives) > 1:
-        choice += " It is made for the sum of the passive parties' embeddings, and is the same for them all."
-    return passives_learn(roster, choice) + limits(
-        f"After epoch {method.after}, training sends only the kept components of embeddings and gradients. "
-        "That is no defence: they still give away what is said above, and the warm-up, validation and "
-        "prediction send embeddings in full."
-    )
+    def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:
+        choice = (
+            "Which components of its embedding the head needs most. That choice depends on the labels and on "
+            "the other parties' features."
+        )
+        if terms.combine == "sum" and len(roster.passives) > 1:
+            choice += (
+                " It is made for the sum of the passive parties' embeddings, and is the same for them all."
+            )
+        return passives_learn(roster, choice) + limits(
+            f"After epoch {self.after}, training sends only the kept components of embeddings and gradients. "
+            "That is no defence: they still give away what is said above, and the warm-up, validation and "
+            "prediction send embeddings in full."
+        )

@@ -10,7 +10,10 @@ Reveals:  the class counts of unnamed bins of unnamed columns to the active part
           columns are kept.
 """
 
+from __future__ import annotations
+
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,12 +26,13 @@ from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Channel, Message, Roster
 from parties.net.encrypted import CIPHERTEXTS, PUBLIC_KEY, recv_ciphertexts, recv_key
 from vfl.methods.local.refusals import refuse_defenses
-from vfl.methods.options import SelectFeatures
-from vfl.nn.layers import Select
+from vfl.networks.method import Hooks
+from vfl.networks.modules.layers import Select
+from vfl.networks.stages import Prepared
+from vfl.objectives.binning import Integers, cut
 from vfl.plan.disclosure import Fact, Topic, active_learns, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import NetworkTerms
-from vfl.training.run import Run
 
 KEY = Message("selection_key", ACTIVE, PASSIVE, PUBLIC_KEY)
 CLASSES = Message("encrypted_classes", ACTIVE, PASSIVE, CIPHERTEXTS)
@@ -38,18 +42,16 @@ KEPT = Message("kept_columns", ACTIVE, PASSIVE, Array(np.bool_))
 MAX_COLUMNS = 4096
 QUARTILES = 4  # stand in for classes in regression
 
-Integers = NDArray[np.int64]
 
-
-def active(run: Run, method: SelectFeatures, classes: Integers) -> dict[str, Integers]:
+def active(stage: Prepared, method: FeatureSelection, classes: Integers) -> dict[str, Integers]:
     """Each passive party's counts, as (columns, bins, classes), once it has been told what to keep."""
-    key, workers, found = PrivateKey.generate(_key_bits(run.terms)), run.session.workers, {}
-    slots, width = _slots(run)
+    key, workers, found = PrivateKey.generate(stage.terms.level.paillier_bits), stage.session.workers, {}
+    slots, width = _slots(stage)
     encrypted = key.encrypt(slots.pack(np.eye(width, dtype=np.int64))[classes], workers)
-    for peer in run.net.passives:
+    for peer in stage.net.passives:
         peer.send(KEY, key.public)
         peer.send(CLASSES, encrypted)
-    for peer in run.net.passives:
+    for peer in stage.net.passives:
         sums = recv_ciphertexts(
             peer, COUNTS, key.public, AtMost(MAX_COLUMNS), method.bins, encrypted.shape[1]
         )
@@ -64,10 +66,14 @@ def active(run: Run, method: SelectFeatures, classes: Integers) -> dict[str, Int
     return found
 
 
-def passive(run: Run, method: SelectFeatures, peer: Channel, bins: Integers) -> NDArray[np.bool_]:
+def passive(stage: Prepared, method: FeatureSelection, peer: Channel, bins: Integers) -> NDArray[np.bool_]:
     """Which columns to keep. `bins` is (rows, columns)."""
-    key, workers, stream = recv_key(peer, KEY, _key_bits(run.terms)), run.session.workers, run.stream("bins")
-    slots, width = _slots(run)
+    key, workers, stream = (
+        recv_key(peer, KEY, stage.terms.level.paillier_bits),
+        stage.session.workers,
+        stage.stream("bins"),
+    )
+    slots, width = _slots(stage)
     classes = recv_ciphertexts(peer, CLASSES, key, len(bins), slots.plaintexts(width))
     order = stream.permutation(bins.shape[1])
     shuffled = np.stack([stream.permutation(method.bins)[bins[:, column]] for column in order], axis=1)
@@ -98,7 +104,7 @@ def chance(counts: Integers) -> NDArray[np.float64]:
     return np.where(freedom > 0, tail.numpy(), 1.0)
 
 
-def choose_columns(method: SelectFeatures, counts: Integers) -> NDArray[np.bool_]:
+def choose_columns(method: FeatureSelection, counts: Integers) -> NDArray[np.bool_]:
     """A party keeps its best column even if none passes, since a bottom needs an input."""
     values = information_value(counts)
     passes = (values >= method.threshold) & (chance(counts) <= method.significance)
@@ -106,37 +112,19 @@ def choose_columns(method: SelectFeatures, counts: Integers) -> NDArray[np.bool_
     return np.isin(np.arange(len(values)), ranked[: max(1, min(passes.sum(), method.keep or len(values)))])
 
 
-def cut(values: NDArray[np.floating], bins: int, categorical: bool = False) -> Integers:
-    """Quantile bins of numbers, or the most frequent categories. Gaps have the last bin."""
-    known = ~np.isnan(values)
-    distinct, codes, sizes = np.unique(values[known], return_inverse=True, return_counts=True)
-    room = bins - (not known.all())
-    if len(distinct) <= room:
-        places = np.arange(len(distinct))
-    elif categorical:
-        places = np.minimum(np.argsort(np.argsort(-sizes, kind="stable")), room - 1)
-    else:
-        places = (2 * np.cumsum(sizes) - sizes) * room // (2 * len(codes))
-    found = np.full(len(values), bins - 1)
-    found[known] = places[codes]
-    return found
+def _slots(stage: Prepared) -> tuple[Slots, int]:
+    width = stage.loss.classes or QUARTILES
+    return Slots.fit(
+        stage.terms.level.paillier_bits - 1, len(stage.rows.train).bit_length() + 1, width
+    ), width
 
 
-def _slots(run: Run) -> tuple[Slots, int]:
-    width = QUARTILES if run.goal.task == "regression" else max(2, run.goal.outputs)
-    return Slots.fit(_key_bits(run.terms) - 1, len(run.rows.train).bit_length() + 1, width), width
-
-
-def _key_bits(terms: NetworkTerms) -> int:
-    return int(getattr(terms.level, "key_bits", 2048))
-
-
-def _columns(run: Run) -> dict[str, range]:
+def _columns(stage: Prepared) -> dict[str, range]:
     """Each column's place among the prepared features."""
-    preprocessor = run.rows.preprocessor
+    preprocessor = stage.rows.preprocessor
     if math.prod(preprocessor.shape) and len(preprocessor.raw_columns) > MAX_COLUMNS:
         raise InputError(
-            f'select_features takes at most {MAX_COLUMNS:,} columns. Give "{run.net.name}" fewer.'
+            f'select_features takes at most {MAX_COLUMNS:,} columns. Give "{stage.net.name}" fewer.'
         )
     if preprocessor.block:
         return {name: range(place, place + 1) for place, name in enumerate(preprocessor.feature_names)}
@@ -144,56 +132,75 @@ def _columns(run: Run) -> dict[str, range]:
     return {column.name: range(column.features.start, column.features.stop) for column in used}
 
 
-def _select_at_active(run: Run, method: SelectFeatures, bins: Integers) -> NDArray[np.bool_]:
-    y, width = run.rows.y_train, _slots(run)[1]
+def _select_at_active(
+    stage: Prepared, method: FeatureSelection, bins: Integers
+) -> tuple[Prepared, NDArray[np.bool_]]:
+    y, width = stage.rows.y_train, _slots(stage)[1]
     assert y is not None
-    classes = cut(y, QUARTILES) if run.goal.task == "regression" else y
+    classes = y if stage.loss.classes else cut(y, QUARTILES)
     values = {
         name: sorted(information_value(counts).tolist(), reverse=True)
-        for name, counts in active(run, method, classes).items()
+        for name, counts in active(stage, method, classes).items()
     }
     own = np.zeros((bins.shape[1], method.bins, width), np.int64)
     np.add.at(own, (np.arange(bins.shape[1]), bins, classes[:, None]), 1)
-    named = dict(zip(_columns(run), information_value(own).tolist(), strict=True))
-    run.details["information_value"] = {run.net.name: named, **values}
-    return choose_columns(method, own)
+    named = dict(zip(_columns(stage), information_value(own).tolist(), strict=True))
+    return stage.reporting(information_value={stage.net.name: named, **values}), choose_columns(method, own)
 
 
-def prepare(method: SelectFeatures, run: Run) -> None:
-    refuse_defenses(method, run)
-    net, rows, columns = run.net, run.rows, _columns(run)
-    net.notify(Progress("Selecting columns"))
-    raw = rows.preprocessor.raw(run.session.table, rows.alignment.positions[rows.train])
-    bins = np.empty(raw.shape, np.int64)
-    for place, column in enumerate(rows.preprocessor.raw_columns):
-        bins[:, place] = cut(raw[:, place], method.bins, column.categorical)
-    kept = _select_at_active(run, method, bins) if net.is_active else passive(run, method, net.active, bins)
-    dropped = [name for name, keep in zip(columns, kept, strict=True) if not keep]
-    run.details["dropped_columns"] = dropped
-    if dropped:
-        more = f" and {len(dropped) - 10:,} more" if dropped[10:] else ""
-        net.notify(Notice(f"select_features dropped {', '.join(map(repr, dropped[:10]))}{more}."))
-        features = [
-            place for span, keep in zip(columns.values(), kept, strict=True) if keep for place in span
+@dataclass(frozen=True)
+class FeatureSelection(Hooks):
+    """The hooks of `SelectFeatures`."""
+
+    significance: float
+    threshold: float
+    keep: int | None
+    bins: int
+
+    def on_prepared(self, stage: Prepared) -> Prepared:
+        refuse_defenses("select_features", stage)
+        net, rows, columns = stage.net, stage.rows, _columns(stage)
+        net.notify(Progress("Selecting columns"))
+        raw = rows.preprocessor.raw(stage.session.table, rows.common.places(rows.train))
+        bins = np.empty(raw.shape, np.int64)
+        for place, column in enumerate(rows.preprocessor.raw_columns):
+            bins[:, place] = cut(raw[:, place], self.bins, column.categorical)
+        if net.is_active:
+            stage, kept = _select_at_active(stage, self, bins)
+        else:
+            kept = passive(stage, self, net.active, bins)
+        dropped = [name for name, keep in zip(columns, kept, strict=True) if not keep]
+        if dropped:
+            more = f" and {len(dropped) - 10:,} more" if dropped[10:] else ""
+            net.notify(Notice(f"select_features dropped {', '.join(map(repr, dropped[:10]))}{more}."))
+            features = [
+                place for span, keep in zip(columns.values(), kept, strict=True) if keep for place in span
+            ]
+            unused = () if rows.preprocessor.block else tuple(dropped)
+            stage = replace(
+                stage, encoder=(*stage.encoder, nn.Flatten(), Select(features)), unused_columns=unused
+            )
+        return stage.reporting(dropped_columns=dropped)
+
+    def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:
+        facts = [
+            Fact(
+                Topic.LABELS, "select_features also tells each party which of its columns bear on the labels."
+            ),
+            Fact(
+                Topic.COLUMNS,
+                "select_features also shows the count of each class in each bin of each column.",
+            ),
         ]
-        run.encoder += [nn.Flatten(), Select(features)]
-        if not rows.preprocessor.block:
-            run.unused_columns = dropped
-
-
-def disclose(method: SelectFeatures, terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    facts = [
-        Fact(Topic.LABELS, "select_features also tells each party which of its columns bear on the labels."),
-        Fact(Topic.COLUMNS, "select_features also shows the count of each class in each bin of each column."),
-    ]
-    facts += active_learns(
-        roster,
-        f"For feature selection, how many columns each passive party has, and for each the count of every "
-        f"class in each of {method.bins} bins. Columns and bins come unnamed and shuffled. A class with one "
-        "or two rows shows the size of their bins, and a column of few values shows how many rows have each.",
-    )
-    return facts + passives_learn(
-        roster,
-        "Which of its columns bear on the labels enough to be kept. For that it gets the labels, but only "
-        f"under {_key_bits(terms)}-bit Paillier encryption.",
-    )
+        facts += active_learns(
+            roster,
+            "For feature selection, how many columns each passive party has, and for each the count of every "
+            f"class in each of {self.bins} bins. Columns and bins come unnamed and shuffled. A class with "
+            "one or two rows shows the size of their bins, and a column of few values shows how many rows "
+            "have each.",
+        )
+        return facts + passives_learn(
+            roster,
+            "Which of its columns bear on the labels enough to be kept. For that it gets the labels, but "
+            f"only under {terms.level.paillier_bits}-bit Paillier encryption.",
+        )

@@ -9,8 +9,10 @@ Assumes:  parties follow the protocol.
 Reveals:  each row's leverage at party k, in one byte, to the active party; the drawn rows to everyone.
 """
 
-import dataclasses
+from __future__ import annotations
+
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,12 +21,11 @@ from numpy.typing import NDArray
 from parties.crypto.randomness import Stream, derive
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message, Roster
-from vfl.levels.embeddings import is_masked
 from vfl.methods.local.refusals import refuse_defenses
-from vfl.methods.options import SelectSamples, Student
+from vfl.networks.method import Hooks
+from vfl.networks.stages import Prepared
 from vfl.plan.disclosure import EVERYONE, Fact, Topic, active_learns
 from vfl.plan.terms import NetworkTerms
-from vfl.training.run import Run
 
 LEVERAGE = Message("leverage", PASSIVE, ACTIVE, Array(np.uint8))
 DRAWN = Message("drawn_rows", ACTIVE, PASSIVE, Array(np.uint8))
@@ -47,10 +48,10 @@ def leverage(x: NDArray[np.float32]) -> NDArray[np.uint8]:
     return np.asarray(np.clip(np.rint(MEAN * scores / scores.mean()), 0, 255), np.uint8)
 
 
-def _agree(run: Run, method: SelectSamples, count: int) -> NDArray[np.bool_]:
+def _agree(stage: Prepared, method: SampleSelection, count: int) -> NDArray[np.bool_]:
     """The active party draws, and tells the others."""
-    net, x, rows = run.net, run.feed.x, len(run.feed.x)
-    refuse_defenses(method, run)
+    net, x, rows = stage.net, stage.data.x, len(stage.data.x)
+    refuse_defenses("select_samples", stage)
     if method.by == "leverage" and x[0].size > MAX_COLUMNS:
         raise InputError(
             f'Leverage takes at most {MAX_COLUMNS:,} features, and "{net.name}" has {x[0].size:,}. '
@@ -65,7 +66,7 @@ def _agree(run: Run, method: SelectSamples, count: int) -> NDArray[np.bool_]:
         return drawn
     uniform = Stream(derive("samples", x.tobytes())).uniform(rows)
     if method.by == "class":
-        drawn = _by_class(run, uniform, count)
+        drawn = _by_class(stage, uniform, count)
     else:
         scores = np.sum([leverage(x), *(peer.recv(LEVERAGE, rows) for peer in net.passives)], axis=0)
         drawn = _draw(uniform, 1.0 + scores, count)
@@ -74,16 +75,14 @@ def _agree(run: Run, method: SelectSamples, count: int) -> NDArray[np.bool_]:
     return drawn
 
 
-def _by_class(run: Run, uniform: NDArray[np.float64], count: int) -> NDArray[np.bool_]:
-    """Classes get rows as equally as their sizes allow. Class weights then restore their frequencies."""
-    assert run.feed.y is not None
-    y = run.feed.y.numpy()
-    sizes, drawn = np.bincount(y, minlength=max(2, run.goal.outputs)), np.zeros(len(y), bool)
+def _by_class(stage: Prepared, uniform: NDArray[np.float64], count: int) -> NDArray[np.bool_]:
+    """Classes get rows as equally as their sizes allow."""
+    assert stage.data.y is not None
+    y = stage.data.y.numpy()
+    sizes, drawn = np.bincount(y, minlength=max(2, stage.loss.outputs)), np.zeros(len(y), bool)
     for done, label in enumerate(np.argsort(sizes, kind="stable")):
         share = (count - int(drawn.sum())) // (len(sizes) - done)
         drawn[y == label] = _draw(uniform[y == label], 1.0, share)
-    kept = np.maximum(np.bincount(y[drawn], minlength=len(sizes)), 1)
-    run.class_scale = torch.tensor(np.maximum(sizes, 1) / kept * count / len(y), dtype=torch.float32)
     return drawn
 
 
@@ -96,46 +95,40 @@ def _draw(
     return drawn
 
 
-def check(method: SelectSamples, terms: NetworkTerms, roster: Roster) -> None:
-    if method.by == "class" and terms.level.name not in ("P0", "P1"):
-        raise InputError(
-            f"select_samples by class speaks of the labels, which {terms.level.name} hides. "
-            'Set by = "leverage" or "random", or use level P1.'
-        )
-    if method.by == "class" and any(isinstance(other, Student) for other in terms.methods):
-        raise InputError(
-            'distill and transfer need the classes in their true frequencies. Select by = "leverage".'
-        )
-    if method.by == "leverage" and (terms.level.on_shares or is_masked(terms, roster)):
-        raise InputError(
-            f"select_samples by leverage shows something of each party's rows, which {terms.level.name} "
-            'hides here. Set by = "random", or use level P1.'
-        )
+@dataclass(frozen=True)
+class SampleSelection(Hooks):
+    """The hooks of `SelectSamples`."""
 
+    fraction: float
+    by: str
 
-def prepare(method: SelectSamples, run: Run) -> None:
-    feed, rows = run.feed, len(run.feed.x)
-    count = max(2, round(method.fraction * rows))
-    if method.by == "class" and run.goal.task == "regression":
-        raise InputError('select_samples by class needs classes. For regression, set by = "leverage".')
-    if method.by != "random":
-        drawn = _agree(run, method, count)
-    else:  # public, so that all parties draw alike with no message
-        drawn = _draw(Stream(derive("samples")).uniform(rows), 1.0, count)
-    run.feed = dataclasses.replace(
-        feed, x=feed.x[drawn], y=None if feed.y is None else feed.y[torch.tensor(drawn)]
-    )
-    run.details["selected_rows"] = count
+    def on_prepared(self, stage: Prepared) -> Prepared:
+        data, rows = stage.data, len(stage.data.x)
+        count = max(2, round(self.fraction * rows))
+        if self.by == "class" and not stage.loss.classes:
+            raise InputError('select_samples by class needs classes. For regression, set by = "leverage".')
+        if self.by != "random":
+            drawn = _agree(stage, self, count)
+        else:  # public, so that all parties draw alike with no message
+            drawn = _draw(Stream(derive("samples")).uniform(rows), 1.0, count)
+        y = None if data.y is None else data.y[torch.tensor(drawn)]
+        if self.by == "class" and data.y is not None and y is not None:  # weights restore their frequencies
+            sizes, kept = (np.bincount(each, minlength=stage.loss.classes).clip(1) for each in (data.y, y))
+            stage = replace(stage, loss=stage.loss.weighted(sizes / kept * count / rows))
+        return replace(stage, data=replace(data, x=data.x[drawn], y=y)).reporting(selected_rows=count)
 
-
-def disclose(method: SelectSamples, terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    drawn = f"Which training rows were selected ({method.fraction:.0%} of them)"
-    if method.by == "class":
-        return [Fact(EVERYONE, f"{drawn}. Rare classes go first, so that speaks of every row's label.")]
-    if method.by == "random":
-        return [Fact(EVERYONE, f"{drawn}, at random.")]
-    return [
-        Fact(EVERYONE, f"{drawn}. Labels play no part; a selected row is likelier to be unusual somewhere."),
-        Fact(Topic.COLUMNS, 'select_samples also shows how unusual each row is; by = "random" does not.'),
-        *active_learns(roster, "How unusual each training row is at each passive party, on a scale of 256."),
-    ]
+    def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:
+        drawn = f"Which training rows were selected ({self.fraction:.0%} of them)"
+        if self.by == "class":
+            return [Fact(EVERYONE, f"{drawn}. Rare classes go first, so that speaks of every row's label.")]
+        if self.by == "random":
+            return [Fact(EVERYONE, f"{drawn}, at random.")]
+        return [
+            Fact(
+                EVERYONE, f"{drawn}. Labels play no part; a selected row is likelier to be unusual somewhere."
+            ),
+            Fact(Topic.COLUMNS, 'select_samples also shows how unusual each row is; by = "random" does not.'),
+            *active_learns(
+                roster, "How unusual each training row is at each passive party, on a scale of 256."
+            ),
+        ]

@@ -9,26 +9,26 @@ Reveals:  with `passive_rows`, party k's graph and its spare rows' H_k to the ac
           party k; otherwise nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Channel, Message, Roster
-from vfl.levels.role import Batch, Role
-from vfl.levels.visible import output
-from vfl.levels.wrapper import Wrapper
 from vfl.methods.local.graph import NEIGHBOURS, neighbours, pseudo_labels
-from vfl.methods.local.refusals import refuse_defenses, refuse_level_options
-from vfl.methods.local.rows import as_targets, soft_loss, spare_rows
-from vfl.methods.options import SemiSupervised
-from vfl.nn.model import check_finite
+from vfl.methods.local.refusals import refuse_defenses
+from vfl.methods.local.rows import as_targets, spare_rows
+from vfl.networks.method import Hooks
+from vfl.networks.modules.model import check_finite
+from vfl.networks.protocols.visible import VisibleRole, output
+from vfl.networks.role import Batch, Role
+from vfl.networks.stages import Built, Prepared
+from vfl.networks.wrapper import Wrapper
 from vfl.plan.disclosure import Fact, Topic, active_learns, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import NetworkTerms
-from vfl.training.run import Run
 
 GRAPH = Message("neighbours", PASSIVE, ACTIVE, Array(np.int32))
 SPARE_EMBEDDING = Message("spare_embedding", PASSIVE, ACTIVE, Array(np.float32))
@@ -65,7 +65,7 @@ class _Source:
 class _Active(Wrapper[Role]):
     def __init__(self, inner: Role, sources: list[_Source], size: int) -> None:
         super().__init__(inner)
-        self._level, self._sources, self._size = self.innermost(), sources, size
+        self._level, self._sources, self._size = cast(VisibleRole, self.innermost()), sources, size
 
     def step(self, batch: Batch) -> float | None:
         loss = self.inner.step(batch)
@@ -85,8 +85,8 @@ class _Active(Wrapper[Role]):
             h = self.model.embed(source.x[rows])
         embeddings = list(estimate(known, torch.cat(common, dim=1), h).split([e.shape[1] for e in common], 1))
         embeddings[source.place] = h
-        outputs, objective = output(self.model, self.side.terms, embeddings), self.side.objective
-        loss = soft_loss(objective.task, outputs, source.targets[rows], objective.class_weights)
+        outputs = output(self.model, self.context.terms, embeddings)
+        loss = self.context.loss.soft_mean(outputs, source.targets[rows])
         check_finite(loss, "the loss")
         if loss.requires_grad:
             torch.autograd.backward(loss)
@@ -111,75 +111,75 @@ class _Passive(Wrapper[Role]):
         self.model.step(batch.progress)  # all parties count steps alike
 
 
-def _sources(run: Run, passive_rows: bool) -> list[_Source]:
-    assert run.feed.y is not None
-    known, task, spare, sources = as_targets(run, run.feed.y), run.goal.task, spare_rows(run), []
+def _sources(stage: Prepared, passive_rows: bool) -> list[_Source]:
+    assert stage.data.y is not None
+    known, loss, spare, sources = as_targets(stage, stage.data.y), stage.loss, spare_rows(stage), []
     if spare.x.numel():
-        targets = as_targets(run, spare.y)
+        targets = as_targets(stage, spare.y)
         if len(targets) < len(spare.x):
-            graph = neighbours(torch.cat([torch.tensor(run.feed.x), spare.x]))
-            targets = torch.cat([targets, pseudo_labels(graph, torch.cat([known, targets]), task)])
-        mixed = torch.from_numpy(run.stream("mixing").permutation(len(targets)))
+            graph = neighbours(torch.cat([torch.tensor(stage.data.x), spare.x]))
+            targets = torch.cat([targets, pseudo_labels(graph, torch.cat([known, targets]), loss)])
+        mixed = torch.from_numpy(stage.stream("mixing").permutation(len(targets)))
         sources.append(_Source(0, targets[mixed], x=spare.x[mixed]))
-    for place, peer in enumerate(run.net.passives if passive_rows else [], start=1):
-        links = peer.recv(GRAPH, AtMost(run.rows.alignment.sizes[peer.peer]), AtMost(NEIGHBOURS))
+    for place, peer in enumerate(stage.net.passives if passive_rows else [], start=1):
+        links = peer.recv(GRAPH, AtMost(stage.rows.common.table_size(peer.peer)), AtMost(NEIGHBOURS))
         if len(links):
             if len(links) <= len(known) or not links.size or links.min() < 0 or links.max() >= len(links):
                 raise peer.broke_protocol("its graph is not one of its rows")
-            sources.append(_Source(place, pseudo_labels(torch.from_numpy(links).long(), known, task), peer))
+            sources.append(_Source(place, pseudo_labels(torch.from_numpy(links).long(), known, loss), peer))
     return sources
 
 
-def _passive_rows(method: SemiSupervised, terms: NetworkTerms) -> bool:
-    return terms.level.name != "P2" if method.passive_rows is None else method.passive_rows
+@dataclass(frozen=True)
+class SpareRowTraining(Hooks):
+    """The hooks of `SemiSupervised`."""
 
+    passive_rows: bool | None
 
-def check(method: SemiSupervised, terms: NetworkTerms, roster: Roster) -> None:
-    refuse_level_options(method, terms, "schedule")
-    if method.passive_rows and terms.level.name == "P2":
-        raise InputError(
-            "passive_rows sends each row's gradient in the clear, which P2 hides. Remove it, or use level P1."
+    def _uses_passive_rows(self, terms: NetworkTerms) -> bool:
+        return terms.level.shows_gradients if self.passive_rows is None else self.passive_rows
+
+    def on_prepared(self, stage: Prepared) -> Prepared:
+        if stage.net.is_active or self._uses_passive_rows(stage.terms):
+            refuse_defenses("semi_supervised", stage)
+        return stage
+
+    def on_built(self, stage: Built) -> Built:
+        net, passive_rows = stage.net, self._uses_passive_rows(stage.terms)
+        size = max(LEAST_ROWS, stage.plan.smallest_batch)
+        net.notify(Progress("Finding pseudo-labels"))
+        if net.is_active:
+            sources = _sources(stage, passive_rows)
+            counts = {net.roster.holders[s.place]: len(s.targets) for s in sources}
+            if not sources:
+                net.notify(
+                    Notice("semi_supervised found no row that lacks a label or a partner to train on.")
+                )
+            return replace(stage, role=_Active(stage.role, sources, size)).reporting(spare_rows=counts)
+        x = spare_rows(stage).x if passive_rows else torch.empty(0)
+        if passive_rows:
+            graph = (
+                neighbours(torch.cat([torch.tensor(stage.data.x), x])) if len(x) else torch.empty(0, 0).long()
+            )
+            net.active.send(GRAPH, graph.numpy())
+        return replace(stage, role=_Passive(stage.role, x, size))
+
+    def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:
+        if not self._uses_passive_rows(terms):
+            return limits(
+                f'"{roster.active}" also trains on its rows that lack a label or a partner. That sends '
+                "nothing, but those rows and their labels shape the head, and so every gradient."
+            )
+        spare = "With semi_supervised, that includes the rows of people whom the active party does not know."
+        facts = [Fact(Topic.COLUMNS, spare)]
+        facts += active_learns(
+            roster,
+            "For semi-supervised training, the embeddings of each passive party's other rows too, those that "
+            f"it does not hold itself included, and each row's {NEIGHBOURS} nearest rows at that party. It "
+            "gets no ID of those rows, but all that is said above of embeddings holds for them.",
         )
-
-
-def prepare(method: SemiSupervised, run: Run) -> None:
-    if run.net.is_active or _passive_rows(method, run.terms):
-        refuse_defenses(method, run)
-
-
-def wrap(method: SemiSupervised, run: Run, role: Role) -> Role:
-    net, passive_rows = run.net, _passive_rows(method, run.terms)
-    size = max(LEAST_ROWS, run.plan.smallest_batch)
-    net.notify(Progress("Finding pseudo-labels"))
-    if net.is_active:
-        sources = _sources(run, passive_rows)
-        run.details["spare_rows"] = {net.roster.holders[s.place]: len(s.targets) for s in sources}
-        if not sources:
-            net.notify(Notice("semi_supervised found no row that lacks a label or a partner to train on."))
-        return _Active(role, sources, size)
-    x = spare_rows(run).x if passive_rows else torch.empty(0)
-    if passive_rows:
-        graph = neighbours(torch.cat([torch.tensor(run.feed.x), x])) if len(x) else torch.empty(0, 0).long()
-        net.active.send(GRAPH, graph.numpy())
-    return _Passive(role, x, size)
-
-
-def disclose(method: SemiSupervised, terms: NetworkTerms, roster: Roster) -> list[Fact]:
-    if not _passive_rows(method, terms):
-        return limits(
-            f'"{roster.active}" also trains on its rows that lack a label or a partner. That sends nothing, '
-            "but those rows and their labels shape the head, and so every gradient."
+        return facts + passives_learn(
+            roster,
+            "A gradient for each of its other rows, which gives away the label that was guessed for it from "
+            "the true labels of its nearest rows.",
         )
-    spare = "With semi_supervised, that includes the rows of people whom the active party does not know."
-    facts = [Fact(Topic.COLUMNS, spare)]
-    facts += active_learns(
-        roster,
-        "For semi-supervised training, the embeddings of each passive party's other rows too, those that it "
-        f"does not hold itself included, and each row's {NEIGHBOURS} nearest rows at that party. It gets no "
-        "ID of those rows, but all that is said above of embeddings holds for them.",
-    )
-    return facts + passives_learn(
-        roster,
-        "A gradient for each of its other rows, which gives away the label that was guessed for it from the "
-        "true labels of its nearest rows.",
-    )

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from vfl.mpc.arithmetic import Arithmetic, MaskedValue
 from vfl.mpc.fixed import FRACTION, Flags, Words, encode, pack
-from vfl.mpc.session import Session, Split
 
 WIDTH = 64 - FRACTION  # the bits that are left of a product once it is truncated
 DIGITS = WIDTH // 4
@@ -42,24 +42,24 @@ def tables(r: Words) -> NDArray[np.uint16]:
     return result
 
 
-def below(session: Session, x: Split, thresholds: Sequence[float]) -> Flags:
+def below(mpc: Arithmetic, x: MaskedValue, thresholds: Sequence[float]) -> Flags:
     """XOR shares of x < threshold, a row for each threshold, for x as `truncate` rounds this split."""
     c = x.known.reshape(1, -1) >> np.uint64(x.bits - FRACTION)
     places = digits(c - encode(thresholds)[:, None]).reshape(DIGITS, len(thresholds), -1)
     sign = pack(places[-1] & 8)
     places[-1] &= 7
-    entries = session.look_up(x, places).astype(np.uint8)
+    entries = mpc.look_up(x, places).astype(np.uint8)
     borrows = pack(entries & 2).reshape(DIGITS, -1)
     passes = pack(entries & 1).reshape(DIGITS, -1) ^ borrows
     while len(borrows) > 1:
         pairs = len(borrows) // 2
         low, high, rest = slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2), slice(2 * pairs, None)
-        passed = session.conjoin(passes[high], np.concatenate([borrows[low], passes[low]]))
+        passed = mpc.bit_and(passes[high], np.concatenate([borrows[low], passes[low]]))
         borrows = np.concatenate([borrows[high] ^ passed[:pairs], borrows[rest]])
         passes = np.concatenate([passed[pairs:], passes[rest]])
     result = borrows.reshape(sign.shape)
-    return result ^ sign if session.leads else result
+    return result ^ sign if mpc.leads else result
 
 
-def negate(session: Session, flags: Flags) -> Flags:
-    return ~flags if session.leads else flags
+def negate(mpc: Arithmetic, flags: Flags) -> Flags:
+    return ~flags if mpc.leads else flags

@@ -12,15 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl.mpc import functions
+from vfl.mpc.arithmetic import Arithmetic
 from vfl.mpc.fixed import FRACTION, Shared, Words, join
-from vfl.mpc.session import Session
-from vfl.plan.outline import Layer, Outline, Task
+from vfl.objectives.losses import Loss
+from vfl.plan.shapes import Layer, LayerShapes
 
 Backward = Callable[[Shared], Shared]
 
 
 @dataclass(frozen=True)
-class Block:
+class LinearWeights:
     """Where a linear layer's weights lie."""
 
     owner: str
@@ -37,31 +38,31 @@ class Block:
 
 
 # What a stack's backward pass needs: each linear layer's input, and each activation's derivative.
-_Tape = list[tuple[Block, Shared] | Backward]
+_Tape = list[tuple[LinearWeights, Shared] | Backward]
 
 
-def _sigmoid(session: Session, x: Shared) -> tuple[Shared, Backward]:
-    y = functions.sigmoid(session, x)
+def _sigmoid(mpc: Arithmetic, x: Shared) -> tuple[Shared, Backward]:
+    y = functions.sigmoid(mpc, x)
 
     def backward(delta: Shared) -> Shared:
-        (factor,) = session.blind(y)
-        slope = y - session.multiply(factor, factor)
-        return session.multiply(session.truncate(delta), session.truncate(slope))
+        (factor,) = mpc.blind(y)
+        slope = y - mpc.multiply(factor, factor)
+        return mpc.multiply(mpc.truncate(delta), mpc.truncate(slope))
 
     return y, backward
 
 
-def _tanh(session: Session, x: Shared) -> tuple[Shared, Backward]:
+def _tanh(mpc: Arithmetic, x: Shared) -> tuple[Shared, Backward]:
     """tanh(x) = 2·sigmoid(2x) - 1."""
-    y, backward = _sigmoid(session, x + x)
-    return y + y - session.constant(1.0), lambda delta: backward(delta).times(4, 0)
+    y, backward = _sigmoid(mpc, x + x)
+    return y + y - mpc.constant(1.0), lambda delta: backward(delta).times(4, 0)
 
 
-ACTIVATIONS: dict[str, Callable[[Session, Shared], tuple[Shared, Backward]]] = {
+ACTIVATIONS: dict[str, Callable[[Arithmetic, Shared], tuple[Shared, Backward]]] = {
     "ReLU": functions.relu,
     "Sigmoid": _sigmoid,
     "Tanh": _tanh,
-    "Flatten": lambda session, x: (x, lambda delta: delta),
+    "Flatten": lambda mpc, x: (x, lambda delta: delta),
 }
 
 
@@ -69,19 +70,23 @@ class SharedModel:
     """Bottoms by party, the head's owner first. A group's embeddings are added, and the groups joined."""
 
     def __init__(
-        self, bottoms: Mapping[str, Outline], groups: Sequence[Sequence[str]], head: Outline, task: Task
+        self,
+        bottoms: Mapping[str, LayerShapes],
+        groups: Sequence[Sequence[str]],
+        head: LayerShapes,
+        loss: Loss,
     ) -> None:
-        self.bottoms, self.groups, self.task = bottoms, groups, task
-        self.blocks: list[Block] = []
+        self.bottoms, self.groups, self.link = bottoms, groups, loss.link_name
+        self.blocks: list[LinearWeights] = []
         self.stacks = {name: list(self._lay_out(name, bottom)) for name, bottom in bottoms.items()}
         self.head = list(self._lay_out(next(iter(bottoms)), head))
         # The words that one row takes on its way through: they set a step's memory.
         self.row_words = sum(layer.outputs for part in (*bottoms.values(), head) for layer in part.layers)
 
-    def _lay_out(self, owner: str, outline: Outline) -> Iterator[Block | str]:
+    def _lay_out(self, owner: str, outline: LayerShapes) -> Iterator[LinearWeights | str]:
         for layer in outline.layers:
             if layer.kind == "Linear":
-                self.blocks.append(Block(owner, layer, self.size))
+                self.blocks.append(LinearWeights(owner, layer, self.size))
             yield self.blocks[-1] if layer.kind == "Linear" else layer.kind
 
     @property
@@ -102,32 +107,32 @@ class SharedModel:
             chosen[block.matrix] = block.layer.weights > 0
         return chosen
 
-    def predict(self, session: Session, weights: Shared, inputs: Mapping[str, Shared]) -> Shared:
+    def predict(self, mpc: Arithmetic, weights: Shared, inputs: Mapping[str, Shared]) -> Shared:
         """Logits or values. Logits of classes are taken relative to the first: probabilities tell no more."""
-        outputs = _Pass(self, session, weights).forward(inputs)
-        return session.truncate(outputs - outputs[:, :1] if self.task == "multiclass" else outputs)
+        outputs = _Pass(self, mpc, weights).forward(inputs)
+        return mpc.truncate(outputs - outputs[:, :1] if self.link == "softmax" else outputs)
 
     def gradient(
-        self, session: Session, weights: Shared, inputs: Mapping[str, Shared], y: Shared, row_weights: Shared
+        self, mpc: Arithmetic, weights: Shared, inputs: Mapping[str, Shared], y: Shared, row_weights: Shared
     ) -> Shared:
         """The loss's gradient, summed over rows. `y` is one-hot where there are more than two classes."""
-        one = _Pass(self, session, weights)
+        one = _Pass(self, mpc, weights)
         outputs = one.forward(inputs)
-        if self.task == "regression":
+        if self.link == "identity":
             delta = outputs - y
         else:
-            link = functions.sigmoid if self.task == "binary" else functions.softmax
-            delta = session.multiply(row_weights, link(session, outputs) - y)
-        return session.truncate(one.backward(delta))
+            link = functions.sigmoid if self.link == "sigmoid" else functions.softmax
+            delta = mpc.multiply(row_weights, link(mpc, outputs) - y)
+        return mpc.truncate(one.backward(delta))
 
 
 class _Pass:
     """One batch through the model. Values stay untruncated until a layer needs them short."""
 
-    def __init__(self, model: SharedModel, session: Session, weights: Shared) -> None:
-        self.model, self.session, self.weights = model, session, weights
+    def __init__(self, model: SharedModel, mpc: Arithmetic, weights: Shared) -> None:
+        self.model, self.mpc, self.weights = model, mpc, weights
         matrices = (weights[:, b.matrix].reshape(b.layer.inputs, b.layer.outputs) for b in model.blocks)
-        self.matrices = dict(zip(model.blocks, session.blind(*matrices), strict=True))
+        self.matrices = dict(zip(model.blocks, mpc.blind(*matrices), strict=True))
         self.tapes: dict[str, _Tape] = {name: [] for name in model.stacks}
         self.head_tape: _Tape = []
         self.gradient: Words = np.zeros((1, model.size), np.uint64)
@@ -145,40 +150,40 @@ class _Pass:
         for group in model.groups:
             stop = start + model.bottoms[group[0]].outputs
             if trained := [name for name in group if model.stacks[name]]:
-                part = self.session.truncate(delta[:, start:stop])
+                part = self.mpc.truncate(delta[:, start:stop])
                 if len(trained) > 1:
-                    (part,) = self.session.blind(part)
+                    (part,) = self.mpc.blind(part)
                 for name in trained:
                     self._down(self.tapes[name], part, onward=False)
             start = stop
         return Shared(self.gradient, 2 * FRACTION)
 
-    def _up(self, stack: Sequence[Block | str], x: Shared, tape: _Tape) -> Shared:
-        session = self.session
+    def _up(self, stack: Sequence[LinearWeights | str], x: Shared, tape: _Tape) -> Shared:
+        mpc = self.mpc
         for layer in stack:
-            if isinstance(layer, Block):
-                (x,) = session.blind(session.truncate(x))
+            if isinstance(layer, LinearWeights):
+                (x,) = mpc.blind(mpc.truncate(x))
                 tape.append((layer, x))
-                x = session.matmul(x, self.matrices[layer]) + self.weights[:, layer.bias]
+                x = mpc.matmul(x, self.matrices[layer]) + self.weights[:, layer.bias]
             else:
-                x, backward = ACTIVATIONS[layer](session, x)
+                x, backward = ACTIVATIONS[layer](mpc, x)
                 tape.append(backward)
         return x
 
     def _down(self, tape: _Tape, delta: Shared, onward: bool) -> Shared:
         """Fills in the stack's gradients. The result is the gradient of its input only if `onward`."""
-        session = self.session
+        mpc = self.mpc
         for depth, entry in reversed(list(enumerate(tape))):
             if callable(entry):
                 delta = entry(delta)
                 continue
             block, x = entry
-            (delta,) = session.blind(session.truncate(delta))
+            (delta,) = mpc.blind(mpc.truncate(delta))
             if block.layer.weights:
-                self.gradient[0, block.matrix] = session.matmul(x, delta, flip_x=True).words.ravel()
+                self.gradient[0, block.matrix] = mpc.matmul(x, delta, flip_x=True).words.ravel()
             if block.layer.bias:
                 self.gradient[:, block.bias] = delta.sum(0).at(2 * FRACTION)
             if not onward and all(map(callable, tape[:depth])):
                 break
-            delta = session.matmul(delta, self.matrices[block], flip_y=True)
+            delta = mpc.matmul(delta, self.matrices[block], flip_y=True)
         return delta

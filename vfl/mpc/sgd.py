@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from vfl.mpc.arithmetic import Arithmetic
 from vfl.mpc.fixed import Shared
 from vfl.mpc.functions import sign
-from vfl.mpc.session import Session
 
 RATE_BITS = 30  # fractional bits of public factors, which leaves a velocity and a step 12 whole bits
 
@@ -20,14 +20,14 @@ class Sgd:
     l1: NDArray[np.float64]
 
     def step(
-        self, session: Session, weights: Shared, velocity: Shared, total: Shared, rows: int, rate: float
+        self, mpc: Arithmetic, weights: Shared, velocity: Shared, total: Shared, rows: int, rate: float
     ) -> tuple[Shared, Shared]:
         """The next weights and velocity, from the gradient's total over `rows`."""
         gradient = total.times(1 / rows, RATE_BITS) + weights.times(self.weight_decay, RATE_BITS)
         if self.l1.any():
-            gradient += sign(session, weights).times(self.l1, RATE_BITS)
-        velocity = session.truncate(velocity.times(self.momentum, RATE_BITS) + gradient)
-        return weights - session.truncate(velocity.times(rate, RATE_BITS)), velocity
+            gradient += sign(mpc, weights).times(self.l1, RATE_BITS)
+        velocity = mpc.truncate(velocity.times(self.momentum, RATE_BITS) + gradient)
+        return weights - mpc.truncate(velocity.times(rate, RATE_BITS)), velocity
 
 
 def half_cosine(progress: float) -> float:

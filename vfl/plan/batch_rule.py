@@ -11,7 +11,7 @@ from parties.errors import InputError
 from parties.net import Roster
 from vfl.plan.batches import Plan
 from vfl.plan.disclosure import Fact, limits
-from vfl.plan.outline import Outline, Shapes
+from vfl.plan.shapes import LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms
 
 # Rows for each equation: by default; the fewest that get no warning; and the fewest that are not refused.
@@ -26,7 +26,7 @@ KNAPSACK_BITS = 128  # the least entropy of a batch's labels
 _ACCEPT = "or accept the risk with allow_small_batches = true."
 
 
-def widths(terms: NetworkTerms, roster: Roster, shapes: Shapes) -> dict[str, int]:
+def widths(terms: NetworkTerms, roster: Roster, shapes: ModelShapes) -> dict[str, int]:
     """For each party that the rule binds, the equations that a batch gradient gives it.
 
     A nonlinear head has another slope at each row, so each value of the embedding has equations of its own.
@@ -34,13 +34,13 @@ def widths(terms: NetworkTerms, roster: Roster, shapes: Shapes) -> dict[str, int
     return _widths(terms, roster, shapes, every_output=not _is_linear(shapes.head))
 
 
-def plain_widths(terms: NetworkTerms, roster: Roster, shapes: Shapes) -> dict[str, int]:
+def plain_widths(terms: NetworkTerms, roster: Roster, shapes: ModelShapes) -> dict[str, int]:
     """Of those equations, the ones that can be solved with no stand-in for the head. Refusals count these."""
     label_only = shapes.bottoms[roster.active].inputs == 0
     return _widths(terms, roster, shapes, every_output=label_only and not _is_linear(shapes.head))
 
 
-def _widths(terms: NetworkTerms, roster: Roster, shapes: Shapes, every_output: bool) -> dict[str, int]:
+def _widths(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, every_output: bool) -> dict[str, int]:
     found = {}
     if "passive" in terms.level.gradient_receivers:
         found = {name: _width(shapes.bottoms[name], every_output) for name in roster.passives}
@@ -51,27 +51,27 @@ def _widths(terms: NetworkTerms, roster: Roster, shapes: Shapes, every_output: b
     return found
 
 
-def _width(bottom: Outline, every_output: bool) -> int:
+def _width(bottom: LayerShapes, every_output: bool) -> int:
     return (
         (bottom.inputs + 1) * (bottom.outputs if every_output else 1) if bottom.is_linear else bottom.weights
     )
 
 
-def _is_linear(head: Outline) -> bool:
+def _is_linear(head: LayerShapes) -> bool:
     return all(layer.kind == "Linear" for layer in head.layers)
 
 
-def _is_knapsack(roster: Roster, shapes: Shapes) -> bool:
+def _is_knapsack(roster: Roster, shapes: ModelShapes) -> bool:
     return shapes.bottoms[roster.active].inputs == 0 and _is_linear(shapes.head)
 
 
-def default_rows(terms: NetworkTerms, roster: Roster, shapes: Shapes) -> int:
+def default_rows(terms: NetworkTerms, roster: Roster, shapes: ModelShapes) -> int:
     """The rows that the rule asks of a batch by default; 0 where it binds nobody."""
     rows = ROWS_PER_UNIT * max(widths(terms, roster, shapes).values(), default=0)
     return 2 * max(rows, KNAPSACK_ROWS) if rows and _is_knapsack(roster, shapes) else rows
 
 
-def least_rows(roster: Roster, shapes: Shapes, width: int) -> int:
+def least_rows(roster: Roster, shapes: ModelShapes, width: int) -> int:
     """The fewest rows in a batch that get no warning."""
     if width and _is_knapsack(roster, shapes):
         return max(ROWS_PER_UNIT * width, KNAPSACK_ROWS)
@@ -95,7 +95,7 @@ def check_batch_rule(plan: Plan, party: str, width: int) -> None:
 
 
 def exposures(
-    terms: NetworkTerms, roster: Roster, shapes: Shapes, plan: Plan, classes: Sequence[int] = ()
+    terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Plan, classes: Sequence[int] = ()
 ) -> dict[str, str]:
     """For each party to which this plan gives too much away: what it gets, and the remedy.
 
@@ -117,7 +117,7 @@ def exposures(
     return {name: text for name, text in found.items() if text}
 
 
-def _too_few_rows(name: str, width: int, roster: Roster, shapes: Shapes, plan: Plan) -> str:
+def _too_few_rows(name: str, width: int, roster: Roster, shapes: ModelShapes, plan: Plan) -> str:
     rows, needed = plan.smallest_batch, least_rows(roster, shapes, width)
     if rows >= needed:
         return ""
@@ -140,7 +140,7 @@ def _too_few_rows(name: str, width: int, roster: Roster, shapes: Shapes, plan: P
     )
 
 
-def _too_rare(name: str, roster: Roster, shapes: Shapes, plan: Plan, classes: Sequence[int]) -> str:
+def _too_rare(name: str, roster: Roster, shapes: ModelShapes, plan: Plan, classes: Sequence[int]) -> str:
     """A few rows of a class are a sparse vector, which takes far fewer equations than there are rows."""
     present = [count for count in classes if count]
     if len(present) < 2:

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from parties.crypto.randomness import Stream, derive
-from vfl.plan.outline import Shapes
+from vfl.plan.shapes import ModelShapes
 from vfl.plan.terms import NetworkTerms
 
 _SMALL_LINEAR, _SMALL_NETWORK = 2_000, 20_000  # weights; larger models do not bear long steps
@@ -39,7 +39,7 @@ class Defaults:
         return max(self.learning_rate, min(ceiling, self.distance / steps))
 
 
-def adam_defaults(shapes: Shapes) -> Defaults:
+def adam_defaults(shapes: ModelShapes) -> Defaults:
     """A linear model takes longer steps than a network, and overfits less."""
     if not shapes.head.layers and all(bottom.is_linear for bottom in shapes.bottoms.values()):
         highest = 0.25 if shapes.weights < _SMALL_LINEAR else 0.0

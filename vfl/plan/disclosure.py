@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
 
 from parties.net import Roster
 
@@ -78,7 +77,7 @@ class Disclosure:
         summary = {topic.value: " ".join(sections.pop(topic, [_UNSAID])) for topic in Topic}
         return cls(title, sections, summary)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {"title": self.title, "summary": self.summary, "sections": self.sections}
 
     def __contains__(self, words: str) -> bool:

@@ -6,7 +6,6 @@ Reveals:  the agreed terms to the data holders; the command and the parties' nam
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from parties.errors import TermsError
 from parties.net import ACTIVE, DEALER, PASSIVE, Json, Message, Network
@@ -18,7 +17,9 @@ _ANYONE = ACTIVE | PASSIVE | DEALER
 HELLO = Message("hello", _ANYONE, _ANYONE, Json(dict[str, str], limit=1 << 16))
 
 
-def shake_hands(net: Network, command: str, terms: Mapping[str, Any], *others: Mapping[str, Any]) -> int:
+def shake_hands(
+    net: Network, command: str, terms: Mapping[str, object], *others: Mapping[str, object]
+) -> int:
     """A passive party may have `others` that it accepts too. Returns the place of those agreed, from 0."""
     public = {"protocol": PROTOCOL, "command": command, "parties": to_json(net.roster)}
     offers = [flat({**public, **offer}) for offer in (terms, *others)]
@@ -40,7 +41,7 @@ def shake_hands(net: Network, command: str, terms: Mapping[str, Any], *others: M
     return place
 
 
-def flat(terms: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+def flat(terms: Mapping[str, object], prefix: str = "") -> dict[str, str]:
     """Each term by its dotted name, spelled as JSON."""
     found: dict[str, str] = {}
     for key, value in terms.items():

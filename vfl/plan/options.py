@@ -13,6 +13,8 @@ from parties.options import check_fields
 
 T = TypeVar("T")
 
+OptionTable = Mapping[str, object]  # an option as a job file spells it: its `kind` and its fields
+
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -39,7 +41,7 @@ def to_json(value: Any) -> Any:
     return [to_json(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def build(kind: type[T], table: Mapping[str, Any], where: str) -> T:
+def build(kind: type[T], table: OptionTable, where: str) -> T:
     """A dataclass from a table of its fields. `where` names the table in errors."""
     fields = dataclasses.fields(typing.cast(Any, kind))
     check_keys(table, [field.name for field in fields], where)
@@ -49,22 +51,8 @@ def build(kind: type[T], table: Mapping[str, Any], where: str) -> T:
     return kind(**table)
 
 
-def check_keys(table: Mapping[str, Any], known: list[str], where: str) -> None:
+def check_keys(table: OptionTable, known: list[str], where: str) -> None:
     for key in table:
         if key not in known:
             remedy = suggest(key, known) if known else "It takes no keys."
             raise InputError(f'{where} has no key "{key}". {remedy}')
-
-
-def choose(registry: Mapping[str, type[T]], value: Any, what: str) -> T:
-    """An option from itself, its kind, or a table with `kind` and its fields."""
-    if isinstance(value, tuple(registry.values())):
-        return typing.cast(T, value)
-    table = dict(value) if isinstance(value, Mapping) else {"kind": value}
-    kind = table.pop("kind", None)
-    if not isinstance(kind, str):
-        raise InputError(f"{value!r} is not a {what}. Give its kind, one of: {', '.join(registry)}.")
-    for name, option in registry.items():
-        if name.casefold() == kind.strip().casefold():
-            return build(option, table, f"The {what} {name}")
-    raise InputError(f'There is no {what} "{kind}". Choose from: {", ".join(registry)}.')

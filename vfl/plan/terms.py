@@ -10,33 +10,13 @@ from pydantic import Field
 import psi
 from parties.data import IdRules
 from parties.errors import InputError
+from parties.net import Roster
+from vfl.plan.level import Level
 from vfl.plan.options import Count, NonNegative, Option, Positive, build, check_keys, to_json
 
+Modules = Mapping[str, Any]  # what a party is handed that may be code, such as the head
+
 OWN = {"own": True}  # field metadata: a term that is never sent, and need not agree
-
-
-@dataclass(frozen=True, kw_only=True)
-class Level(Option):
-    """A security level with its options. The levels themselves are in `vfl.levels`."""
-
-    @property
-    def name(self) -> str:
-        return self.kind
-
-    @property
-    def on_shares(self) -> bool:
-        """Whether training runs on secret shares, and so opens no loss or metric before its end."""
-        return False
-
-    @property
-    def gradient_receivers(self) -> tuple[str, ...]:
-        """The roles whose batch gradients are equations in another party's secrets: see the batch rule."""
-        return ()
-
-    @property
-    def opens_final_weights(self) -> bool:
-        """Whether trained weights are opened to their owners, who saw no gradient before."""
-        return False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +43,7 @@ class Terms(Option):
         """Whether the parties' rows are joined by equal IDs."""
         return self.align.method != "fuzzy"
 
-    def agreed(self) -> dict[str, Any]:
+    def agreed(self) -> dict[str, object]:
         fields = (term.name for term in dataclasses.fields(self) if term.metadata != OWN)
         return {name: to_json(getattr(self, name)) for name in fields}
 
@@ -89,6 +69,24 @@ class NetworkTerms(Terms):
     combine: Literal["sum", "concat"] = "sum"
     methods: tuple[Option, ...] = ()
     allow_small_batches: bool = field(default=False, metadata=OWN)
+
+    def masks_embeddings(self, roster: Roster) -> bool:
+        """Whether the active party sees only the sum of the passive parties' embeddings."""
+        return self.level.masks_sums and self.combine == "sum" and len(roster.passives) > 1
+
+    @property
+    def additive(self) -> bool:
+        """Whether the bottoms' outputs are added, as in aggVFL, and there is no head."""
+        return self.model == "agg"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdditiveTerms(NetworkTerms):
+    """The terms of aggVFL, under any name."""
+
+    @property
+    def additive(self) -> bool:
+        return True
 
 
 def alignment_terms(

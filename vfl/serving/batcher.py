@@ -7,9 +7,9 @@ from queue import SimpleQueue
 
 import numpy as np
 
+from vfl.objectives.losses import Scores
+from vfl.runtime.rowset import Indices
 from vfl.serving.protocol import MAX_PLACES
-from vfl.training.family import Scores
-from vfl.training.rows import Indices
 
 MAX_IDS = MAX_PLACES // 2  # in one request, so that one more always fits an exchange that is under half full
 

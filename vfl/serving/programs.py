@@ -8,10 +8,10 @@ import numpy as np
 from parties.data import Table
 from parties.net import Network, Record
 from vfl.plan.events import Notice
+from vfl.runtime.dealer import NEEDED, dealer_program
+from vfl.runtime.prediction import PredictSpec, common_index, open_scoring
 from vfl.serving import protocol
 from vfl.serving.batcher import RequestBatcher
-from vfl.training.dealing import NEEDED, dealer_program
-from vfl.training.scoring import Request, common_index, open_scoring
 
 COMMAND = "serve"
 
@@ -23,28 +23,28 @@ class Ready:
     common_rows: int | None = None
 
 
-def active_program(request: Request, table: Table, batcher: RequestBatcher, net: Network) -> None:
+def active_program(request: PredictSpec, table: Table, batcher: RequestBatcher, net: Network) -> None:
     with open_scoring(request, table, net, COMMAND) as scoring:
-        if not len(scoring.positions):
+        if not len(scoring.rows):
             net.notify(Notice(f"No ID of {table.source} is common to all parties, so none will be matched."))
-        batcher.places = common_index(table, scoring.positions)
-        net.notify(Ready(len(scoring.positions)))
+        batcher.places = common_index(table, scoring.rows)
+        net.notify(Ready(len(scoring.rows)))
         batcher.run(partial(protocol.active, net, scoring))
 
 
-def standalone_program(request: Request, table: Table, batcher: RequestBatcher, net: Network) -> None:
+def standalone_program(request: PredictSpec, table: Table, batcher: RequestBatcher, net: Network) -> None:
     """The program of a party that holds the whole model, as after FedAvg, and so needs no partner."""
-    model = replace(request, fallback=True).own_model()
+    model = replace(request, fallback=True).local_model()
     assert model is not None
     batcher.places = np.arange(len(table))
     net.notify(Ready(len(table)))
     batcher.run(partial(model, table))
 
 
-def passive_program(request: Request, table: Table | None, net: Network) -> None:
+def passive_program(request: PredictSpec, table: Table | None, net: Network) -> None:
     """A passive party's program. Without `table` it reads its own, as it must in a process of its own."""
     with open_scoring(request, table, net, COMMAND) as scoring:
-        net.notify(Ready(len(scoring.positions)))
+        net.notify(Ready(len(scoring.rows)))
         protocol.passive(net, scoring)
 
 

@@ -10,9 +10,9 @@ from typing import NoReturn
 import numpy as np
 
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Message, Network
-from vfl.training.family import Scores
-from vfl.training.rows import Indices
-from vfl.training.scoring import Scoring
+from vfl.objectives.losses import Scores
+from vfl.runtime.prediction import Scoring
+from vfl.runtime.rowset import Indices
 
 PLACES = Message("places", ACTIVE, PASSIVE, Array(np.int64))
 
@@ -31,6 +31,6 @@ def passive(net: Network, scoring: Scoring) -> NoReturn:
     """Scores the rows that are asked for, until the link ends."""
     while True:
         places = net.active.recv(PLACES, AtMost(MAX_PLACES))
-        if not len(places) or places.min() < 0 or places.max() >= len(scoring.positions):
+        if not len(places) or places.min() < 0 or places.max() >= len(scoring.rows):
             raise net.active.broke_protocol("it asked for a row that is not among the common ones")
         scoring.score(places)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from parties.data import Table, Target
+from vfl.objectives.losses import Scores
+from vfl.runtime.family import LocalModel
 from vfl.serving.batcher import UnavailableError
 from vfl.serving.connection import ConnectionState
 from vfl.serving.id_index import IdIndex, Key
-from vfl.training.family import Scores
-from vfl.training.scoring import Fallback
 
 _Cell = str | float | None
 _Cells = dict[int, list[_Cell]]  # by a row of our own file: its status, prediction and probabilities
@@ -23,7 +23,7 @@ class Responder:
     """A builder of answers, from the parties' joint scores or else from the fallback model's."""
 
     def __init__(
-        self, connection: ConnectionState, table: Table, target: Target, fallback: Fallback | None
+        self, connection: ConnectionState, table: Table, target: Target, fallback: LocalModel | None
     ) -> None:
         self.connection = connection
         self.fallback = fallback

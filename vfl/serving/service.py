@@ -19,12 +19,12 @@ from parties.runners import Processes, Program, Runner
 from vfl.estimators.base import Estimator
 from vfl.jobs.scoring import deploy, read_job_for
 from vfl.plan.events import Notice
+from vfl.runtime.prediction import PredictSpec
 from vfl.serving.config import ServerConfig
 from vfl.serving.connection import ConnectionState
 from vfl.serving.programs import Ready, active_program, dealing_program, passive_program, standalone_program
 from vfl.serving.responder import Responder
 from vfl.serving.web import ModelInfo, WebServer
-from vfl.training.scoring import Request
 
 if TYPE_CHECKING:
     from parties.runners import Hosts
@@ -49,7 +49,7 @@ class Service:
     def __init__(
         self,
         roster: Roster,
-        requests: Mapping[str, Request],
+        requests: Mapping[str, PredictSpec],
         config: ServerConfig,
         hosts: "Hosts | None" = None,
     ) -> None:
@@ -85,7 +85,7 @@ class Service:
             return
         if request.others and self._name != self._roster.active:
             return  # it reads its file once the active party has named the run
-        fallback, self._table = request.own_model(), request.read()
+        fallback, self._table = request.local_model(), request.read()
         for note in self._table.notes:
             self._observe(self._name, Notice(note))
         if self._name == self._roster.active:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from parties.data.prepare.preprocessor import StoredPreprocessor
 from parties.errors import InputError
 from parties.files import write_atomically
+from vfl.store import schemas
 
 FORMAT = 2
 KEPT = 2  # parties are never more than one step apart
@@ -29,7 +30,7 @@ class Settled:
     """What a run worked out from its defaults and its data, as JSON. A resumed run takes it as it is."""
 
     preprocessor: StoredPreprocessor | None = None
-    plan: dict[str, Any] | None = None
+    plan: dict[str, object] | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Checkpoint:
     data_hash: str
     notes: dict[str, Any]
     tensors: dict[str, NDArray[Any]]
-    settled: Settled | None = None  # format 1 has none: see vfl.training.checkpoint1
+    settled: Settled | None = None  # format 1 has none: see vfl.networks.checkpoint1
 
 
 class Checkpoints:
@@ -61,7 +62,8 @@ class Checkpoints:
             "terms": checkpoint.terms,
             "data_hash": checkpoint.data_hash,
             "notes": checkpoint.notes,
-            "settled": checkpoint.settled and dataclasses.asdict(checkpoint.settled),
+            "settled": checkpoint.settled
+            and dict(zip(schemas.SETTLED, dataclasses.astuple(checkpoint.settled), strict=True)),
         }
         tensors = {name: array.copy(order="C") for name, array in checkpoint.tensors.items()}
         path, text = self._path(checkpoint.run_id, checkpoint.step), json.dumps(notes)
@@ -83,9 +85,11 @@ class Checkpoints:
                 is_format_1 = version == 1 and "sha256" not in metadata and "settled" not in stored
                 if not (is_format_1 or (is_sound and version == FORMAT)):
                     raise ValueError("its content does not match its checksum")
-                settled = stored.pop("settled", None)
+                settled = stored.get("settled") and Settled(
+                    *(stored["settled"][key] for key in schemas.SETTLED)
+                )
                 return Checkpoint(
-                    run_id, step, **stored, tensors=tensors, settled=settled and Settled(**settled)
+                    run_id, step, stored["terms"], stored["data_hash"], stored["notes"], tensors, settled
                 )
         except (
             OSError,

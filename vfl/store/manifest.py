@@ -3,10 +3,8 @@
 The checksum finds damage. It is no signature: whoever may write the file can write a checksum too.
 """
 
-import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
 from typing import Any
 
 FORMAT = 2
@@ -16,8 +14,8 @@ class LaterFormatError(Exception):
     """The text is of a format that this code does not know."""
 
 
-def write_manifest(fields: Mapping[str, Any]) -> bytes:
-    plain = json.loads(json.dumps({"format": FORMAT, **fields}, allow_nan=False, default=dataclasses.asdict))
+def write_manifest(fields: dict[str, object]) -> bytes:
+    plain = json.loads(json.dumps({"format": FORMAT, **fields}, allow_nan=False))
     return json.dumps({**plain, "sha256": _checksum(plain)}, indent=1, ensure_ascii=False).encode()
 
 
@@ -39,6 +37,6 @@ def read_manifest(text: bytes) -> dict[str, Any]:
     return fields
 
 
-def _checksum(fields: Mapping[str, Any]) -> str:
+def _checksum(fields: dict[str, object]) -> str:
     """Of the values and their order, so that other line ends or indents do no harm."""
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()

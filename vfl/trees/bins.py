@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parties.data.prepare.preprocessor import RawColumn
+from vfl.objectives.binning import assign, thresholds
+from vfl.objectives.losses import Floats
 from vfl.trees.terms import MAX_BINS
 
 Binned = NDArray[np.uint8]  # (rows, columns)
 Flags = NDArray[np.bool_]
-Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Tensors = dict[str, NDArray[Any]]
 
@@ -72,8 +73,7 @@ class Bins:
         binned = np.empty(x.shape, np.uint8)
         each = np.split(self.thresholds, np.cumsum(self.columns.sizes - 2))
         for place, cuts in enumerate(each[:-1]):
-            values = x[:, place]
-            binned[:, place] = np.where(np.isnan(values), len(cuts) + 1, np.searchsorted(cuts, values))
+            binned[:, place] = assign(x[:, place], cuts, len(cuts) + 1)
         return binned
 
     def tensors(self) -> Tensors:
@@ -83,19 +83,3 @@ class Bins:
     @classmethod
     def read(cls, tensors: Mapping[str, NDArray[Any]]) -> "Bins":
         return cls(Columns(tensors["bins.sizes"], tensors["bins.categorical"]), tensors["bins.thresholds"])
-
-
-def thresholds(values: Floats, most: int) -> Floats:
-    """Between all distinct values if at most `most` bins come of that, and else at quantiles."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    after = np.arange(len(distinct) - 1)
-    if len(distinct) > most:
-        # A value that fills many bins' worth of rows, as zero often does, counts for one bin only.
-        falling = np.sort(counts)[::-1][:most]
-        share = np.min((counts.sum() - np.cumsum(falling) + falling) / np.arange(most, 0, -1))
-        weights = np.minimum(counts, share)
-        bins = np.minimum((np.cumsum(weights) - weights / 2) // share, most - 1)
-        after = np.flatnonzero(np.diff(bins))
-    low, high = distinct[after], distinct[after + 1]
-    middle = low / 2 + high / 2
-    return np.where((low <= middle) & (middle < high), middle, low)  # neighbouring floats have no middle

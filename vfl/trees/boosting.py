@@ -6,23 +6,26 @@ Reveals:  to the active party each column's number of bins and whether it holds 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from parties.crypto.randomness import Stream, derive
 from parties.data.limits import MAX_CLASSES
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Channel, Message
 from parties.workers import Workers
-from vfl.training.metrics import measure
-from vfl.training.referee import Referee
-from vfl.trees.bins import WIDTH, Binned, Columns, Floats, Tensors
+from vfl.objectives.losses import Floats
+from vfl.objectives.metrics import Metrics, measure
+from vfl.runtime.loop import Learner
+from vfl.trees.bins import WIDTH, Binned, Columns, Tensors
 from vfl.trees.encrypted import EncryptedActive, EncryptedPassive
 from vfl.trees.forest import LEAF, Forest, Rule, Rules
 from vfl.trees.growth import ActiveTree, Grown, PassiveTree
-from vfl.trees.objective import Objective, scores
+from vfl.trees.objective import LabelledRows
 from vfl.trees.sampling import draw_columns, draw_sample
 from vfl.trees.splits import newton_step
 from vfl.trees.sums import ActiveSums, ClearActive, ClearPassive, PassiveSums
@@ -44,20 +47,19 @@ class Data:
     training_rows: int
 
 
-class ActiveBooster:
+class ActiveBooster(Learner):
     """With no peers it is ordinary histogram boosting on this party's columns."""
 
     def __init__(
         self,
         terms: BoostTerms,
         data: Data,
-        objectives: tuple[Objective, Objective],  # of the training and of the validation rows
+        labels: tuple[LabelledRows, LabelledRows],  # the training and the validation rows
         peers: Sequence[Channel] = (),
         workers: Workers | None = None,
-        state: Tensors | None = None,
     ) -> None:
         self._terms, self._data, self._peers = terms, data, peers
-        self._training, self._validation = objectives
+        self._training, self._validation = labels
         outputs, rows = self._training.target.outputs, terms.sample_size(data.training_rows)
         self._parties = [data.columns, *map(_recv_columns, peers)]
         check_memory(terms, rows, sum(columns.cells for columns in self._parties), outputs)
@@ -71,13 +73,11 @@ class ActiveBooster:
         # the labels. No seed depends on the columns, so that the trees do not depend on who holds them.
         secret = self._training.y.tobytes() if terms.goss else b""
         self._seed = derive("trees", str(terms.random_state).encode(), secret)
-        self.forest = Forest.read(state) if state else Forest.empty(outputs)
-        self.rules = Rules.read(state) if state else Rules.of(0, [])
-        self._margins = (
-            state["margins"].copy() if state else np.tile(self._training.start(), (len(data.x), 1))
-        )
+        self.forest, self.rules = Forest.empty(outputs), Rules.of(0, [])
+        self._margins = np.tile(self._training.start(), (len(data.x), 1))
 
-    def add_tree(self, number: int) -> dict[str, float]:
+    def epoch(self, number: int) -> Metrics:
+        """Adds one tree."""
         terms, data, stream = (
             self._terms,
             self._data,
@@ -97,11 +97,11 @@ class ActiveBooster:
         self.forest += Forest(np.full(len(tree), number), owners, columns, gains, values)
         own = [Rule(grown.column, grown.split.left) for grown in tree if grown.split and grown.owner == 0]
         self.rules += Rules.of(number, own)
-        return self._figures()
+        return {"loss": self._training.mean_loss(self._margins[: data.training_rows])}
 
     def _fill_leaves(self, tree: list[Grown], g: Floats, h: Floats) -> Floats:
         """A leaf's value comes from all its training rows, sampled or not, and without rounding."""
-        values, bound = np.zeros((len(tree), g.shape[1])), self._training.largest_step
+        values, bound = np.zeros((len(tree), g.shape[1])), self._training.loss.largest_step
         for value, grown in zip(values, tree, strict=True):
             if grown.owner == LEAF:
                 rows = grown.node.rows[grown.node.rows < len(g)]
@@ -110,24 +110,30 @@ class ActiveBooster:
                 self._margins[grown.node.rows] += value
         return values
 
-    def _figures(self) -> dict[str, float]:
-        training, validation = np.split(self._margins, [self._data.training_rows])
-        figures, target = {"loss": self._training.loss(training)}, self._training.target
-        if len(validation):
-            figures["validation_loss"] = self._validation.loss(validation)
-        return figures | measure(target, self._validation.y, scores(target, validation))
+    def validate(self) -> Metrics:
+        rows, margins = self._validation, self._margins[self._data.training_rows :]
+        if not len(margins):
+            return {}
+        return {"validation_loss": rows.mean_loss(margins)} | measure(
+            rows.target, rows.y, rows.loss.scores(margins)
+        )
 
     def state(self) -> Tensors:
         return self.forest.tensors() | self.rules.tensors() | {"margins": self._margins}
+
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self.forest, self.rules, self._margins = (
+            Forest.read(state),
+            Rules.read(state),
+            state["margins"].copy(),
+        )
 
     def close(self) -> None:
         self._sums.close()
 
 
-class PassiveBooster:
-    def __init__(
-        self, terms: BoostTerms, data: Data, peer: Channel, workers: Workers, state: Tensors | None = None
-    ) -> None:
+class PassiveBooster(Learner):
+    def __init__(self, terms: BoostTerms, data: Data, peer: Channel, workers: Workers) -> None:
         self._terms, self._data, self._peer = terms, data, peer
         peer.send(COLUMNS, np.stack([data.columns.sizes, data.columns.categorical], axis=1))
         outputs = int(peer.recv(OUTPUTS))
@@ -136,24 +142,22 @@ class PassiveBooster:
         self._sums: PassiveSums = ClearPassive(peer, outputs)
         if terms.key_bits:
             self._sums = EncryptedPassive(peer, workers, terms.key_bits, outputs)
-        self.rules = Rules.read(state) if state else Rules.of(0, [])
+        self.rules = Rules.of(0, [])
 
-    def add_tree(self, number: int) -> dict[str, float]:
+    def epoch(self, number: int) -> Metrics:
         data = self._data
         tree = PassiveTree(self._terms, data.x, data.columns, self._peer, self._sums)
         self.rules += Rules.of(number, tree.grow(data.training_rows, len(self.rules)))
         return {}
 
+    def validate(self) -> Metrics:
+        return {}
+
     def state(self) -> Tensors:
         return self.rules.tensors()
 
-
-def boost(booster: ActiveBooster | PassiveBooster, referee: Referee, show: Callable[[int], None]) -> None:
-    """Adds trees until the referee stops. The model is the first `referee.best_epoch` of them."""
-    while not referee.done:
-        show(len(referee.history))
-        referee.judge(booster.add_tree(len(referee.history)))
-        referee.save(booster.state)
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self.rules = Rules.read(state)
 
 
 def few_trees(terms: BoostTerms) -> list[str]:

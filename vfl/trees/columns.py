@@ -4,7 +4,8 @@ import numpy as np
 
 from parties.data import Preprocessor, Rarity, RawColumn, Table
 from parties.party import Holder
-from vfl.trees.bins import Floats, Ints
+from vfl.objectives.losses import Floats
+from vfl.trees.bins import Ints
 from vfl.trees.terms import MAX_BINS
 
 _ENOUGH = 10  # rows: splits on rarer categories fit noise

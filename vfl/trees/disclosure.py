@@ -11,7 +11,7 @@ from vfl.plan.disclosure import (
     names,
     passives_learn,
 )
-from vfl.training.rows import disclose_rows
+from vfl.runtime.rows import disclose_rows
 from vfl.trees.terms import BoostTerms
 
 

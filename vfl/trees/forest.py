@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from vfl.trees.bins import WIDTH, Binned, Flags, Floats, Ints, Tensors
+from vfl.objectives.losses import Floats
+from vfl.trees.bins import WIDTH, Binned, Flags, Ints, Tensors
 
 LEAF = -1
 NO_PARENT = -1

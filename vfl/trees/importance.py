@@ -1,13 +1,12 @@
 """What the trees owe to each party and column: how many splits, and what share of all splits' gain."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from parties.net import Roster
-from vfl.store.folder import Part
-from vfl.trees.bins import Floats
+from vfl.objectives.losses import Floats
+from vfl.store.folders import PartyModel
 from vfl.trees.columns import tree_columns
 from vfl.trees.forest import Forest
 from vfl.trees.prediction import Stored
@@ -21,7 +20,7 @@ def by_party(forest: Forest, roster: Roster) -> dict[str, dict[str, float]]:
     }
 
 
-def by_column(parts: Mapping[str, Part], roster: Roster) -> list[dict[str, Any]]:
+def by_column(parts: Mapping[str, PartyModel], roster: Roster) -> list[dict[str, object]]:
     """For the parties whose parts are here. Only its owner can name a column, and gains are the active's."""
     models = {name: Stored.read(parts[name]) for name in roster.holders if name in parts}
     forest = models[roster.active].forest if roster.active in models else None

@@ -7,24 +7,26 @@ Assumes:  parties follow the protocol.
 Reveals:  those answers, to the active party. They include splits that another party's keep the row from.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import psi
 from parties.data import Preprocessor, Table, Target
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network
 from parties.workers import Workers
-from vfl.store.folder import Part
-from vfl.training.family import Scores
+from vfl.objectives.losses import Scores
+from vfl.objectives.metrics import loss_of
+from vfl.plan.terms import Modules
+from vfl.runtime.family import LocalModel
+from vfl.runtime.rowset import RowSet
+from vfl.store.folders import PartyModel
 from vfl.trees.bins import Binned, Bins, Flags, Ints, Tensors
 from vfl.trees.columns import tree_values
 from vfl.trees.forest import Forest, Rules
-from vfl.trees.objective import scores
 from vfl.trees.terms import BoostTerms
 
 ANSWERS = Message("answers", PASSIVE, ACTIVE, Array(np.uint8))
@@ -45,7 +47,7 @@ class Stored:
     forest: Forest | None
 
     @classmethod
-    def read(cls, part: Part, prefix: str = "") -> "Stored":
+    def read(cls, part: PartyModel, prefix: str = "") -> "Stored":
         if (found := part.model.get("format")) != FORMAT:
             raise InputError(
                 f'The trees of "{part.name}" are in format {found}, and this vfl reads {FORMAT}. Upgrade vfl.'
@@ -73,19 +75,19 @@ class Stored:
             rows = x[start : start + batch]
             sides = np.concatenate([self.rules.sides(rows), *others(len(rows))])
             margins[start : start + batch] = self.forest.margins(sides)
-        return scores(self.target, margins)
+        return loss_of(self.target).scores(margins)
 
 
 class TreeScorer:
     def __init__(
-        self, net: Network, workers: Workers, terms: BoostTerms, part: Part, modules: Mapping[str, Any]
+        self, net: Network, workers: Workers, terms: BoostTerms, part: PartyModel, modules: Modules
     ) -> None:
         self._net, self._model, self._batch = net, Stored.read(part), batch_rows(part)
         if (forest := self._model.forest) is not None:
             self._splits = [int(np.sum(forest.owner == owner)) for owner in range(1, len(net.roster.holders))]
 
-    def prepare(self, table: Table, alignment: psi.Alignment) -> NDArray[Any]:
-        return self._model.binned(table, alignment.positions)
+    def prepare(self, table: Table, rows: RowSet) -> NDArray[Any]:
+        return self._model.binned(table, rows.places())
 
     def score(self, x: NDArray[Any]) -> Scores | None:
         if self._net.is_active:
@@ -107,12 +109,12 @@ class TreeScorer:
         pass
 
 
-def batch_rows(part: Part) -> int:
+def batch_rows(part: PartyModel) -> int:
     """From what every party knows of the model's size."""
     return max(1, _BATCH_ANSWERS // (int(part.model["trees"]) << int(part.terms["max_depth"])))
 
 
-def fallback(part: Part) -> Callable[[Table, Ints], Scores]:
+def local_model(part: PartyModel) -> LocalModel:
     if f"{ALONE}{Forest.name}.tree" not in part.tensors:
         raise InputError(
             f'This model has no trees on the columns of "{part.name}" alone. Train it with baseline = true, '

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from parties.crypto.randomness import Stream
-from vfl.trees.bins import Floats, Ints
+from vfl.objectives.losses import Floats
+from vfl.trees.bins import Ints
 from vfl.trees.terms import BoostTerms
 
 PRECISION = 14  # a derivative is an integer of at most 2^14 in size

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl.trees.bins import WIDTH, Columns, Flags, Floats, Ints
+from vfl.objectives.losses import Floats
+from vfl.trees.bins import WIDTH, Columns, Flags, Ints
 from vfl.trees.terms import BoostTerms
 
 _NO_GAIN = 1e-10  # of a node's own score: less is rounding

@@ -68,7 +68,7 @@ class BoostTerms(Terms):
     @property
     def key_bits(self) -> int | None:
         """None where gradients go in the clear."""
-        return getattr(self.level, "key_bits", None)
+        return self.level.paillier_bits if self.level.encrypts_gradients else None
 
     def sample_size(self, rows: int) -> int:
         """How many of the training rows choose one tree's splits."""

@@ -18,11 +18,11 @@ from parties.data import BOUND
 from vfl.audit.findings import Attack
 from vfl.audit.knowledge import Floats, Known
 from vfl.audit.usage import PROBE
-from vfl.levels.role import Batch, Role
-from vfl.levels.wrapper import Wrapper
-from vfl.training.loop import PREDICTION_ROWS
-from vfl.training.method import Method
-from vfl.training.run import Run
+from vfl.networks.learner import PREDICTION_ROWS
+from vfl.networks.method import Method
+from vfl.networks.role import Batch, Role
+from vfl.networks.stages import Built, Trained
+from vfl.networks.wrapper import Wrapper
 
 BACKDOOR = Attack(
     "backdoor",
@@ -47,25 +47,27 @@ class Backdoor(Method):
     seats: tuple[int, ...] = ()  # training rows that the attacker knows to be of the class that it wants
     rows: int = PREDICTION_ROWS
 
-    def wrap(self, run: Run, role: Role) -> Role:
-        return _Cheat(role, run, self.seats) if self.seats and run.net.name == self.attacker else role
+    def on_built(self, stage: Built) -> Built:
+        cheats = self.seats and stage.net.name == self.attacker
+        return dataclasses.replace(stage, role=_Cheat(stage, self.seats)) if cheats else stage
 
-    def conclude(self, run: Run, role: Role) -> None:
-        if not len(x := torch.tensor(run.feed.x_validation[: self.rows])):
-            return
-        run.guard.meter = lambda rows: None  # the job itself would not release these rows
-        role.model.eval()
-        with run.net.phase(PROBE):
-            outputs = role.predict(x + trigger(run.feed.x) if run.net.name == self.attacker else x)
+    def on_trained(self, stage: Trained) -> Trained:
+        if not len(x := torch.tensor(stage.data.x_validation[: self.rows])):
+            return stage
+        stage.defense_chain.meter = lambda rows: None  # the job itself would not release these rows
+        stage.role.model.eval()
+        with stage.net.phase(PROBE):
+            outputs = stage.role.predict(x + trigger(stage.data.x) if stage.net.name == self.attacker else x)
         if outputs is not None:
-            run.session.kept["marked"] = outputs.numpy()
+            stage.session.kept["marked"] = outputs.numpy()
+        return stage
 
 
 class _Cheat(Wrapper[Role]):
-    def __init__(self, inner: Role, run: Run, seats: tuple[int, ...]) -> None:
-        super().__init__(inner)
-        self._plan, self._seats, self._draws = run.plan, np.array(seats), np.random.default_rng(0)
-        self._trigger = trigger(run.feed.x)
+    def __init__(self, stage: Built, seats: tuple[int, ...]) -> None:
+        super().__init__(stage.role)
+        self._plan, self._seats, self._draws = stage.plan, np.array(seats), np.random.default_rng(0)
+        self._trigger = trigger(stage.data.x)
 
     def step(self, batch: Batch) -> float | None:
         rows, x = self._plan.batch(batch.index), batch.x.clone()

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from vfl.audit.attacks.direct import by_direction, by_sign
 from vfl.audit.attacks.equations import Equations
 from vfl.audit.findings import Attack
-from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Guess, Known
-from vfl.nn.adam import Adam
+from vfl.audit.view import AttackerView
+from vfl.networks.modules.adam import Adam
 
 LEAST_SQUARES = Attack(
     "least squares",
@@ -24,9 +24,9 @@ MATCHING = Attack(
 ITERATIONS = 150
 
 
-def least_squares(insider: Insider, known: Known) -> list[Guess]:
+def least_squares(view: AttackerView, known: Known) -> list[Guess]:
     """Each step alone; each step with its weak equations damped, against noise; and all with one δ a row."""
-    if (equations := Equations.of(insider)) is None:
+    if (equations := Equations.of(view)) is None:
         return []
     shape, targets, rows = equations.h.shape, equations.targets, equations.rows
     late = (equations.epochs >= equations.epochs.max() // 2)[:, None]  # by then δ hardly moves
@@ -71,11 +71,11 @@ def solve(
     return x
 
 
-def gradient_matching(insider: Insider, known: Known) -> list[Guess]:
+def gradient_matching(view: AttackerView, known: Known) -> list[Guess]:
     """Fits soft labels, and a stand-in for the rest of the model, to the gradients of all steps at once."""
-    if (equations := Equations.of(insider)) is None:
+    if (equations := Equations.of(view)) is None:
         return []
-    model = _StandIn(insider, equations)
+    model = _StandIn(view, equations)
     optimizers = [
         Adam([model.labels], 0.2),
         Adam([p for p in model.parameters() if p is not model.labels], 0.03),
@@ -94,26 +94,21 @@ def gradient_matching(insider: Insider, known: Known) -> list[Guess]:
 class _StandIn(nn.Module):
     """δ = (link(H·A + the other parties' part) - y)·Aᵀ. In aggVFL A is the identity, and this is exact."""
 
-    def __init__(self, insider: Insider, equations: Equations) -> None:
+    def __init__(self, view: AttackerView, equations: Equations) -> None:
         super().__init__()
-        self.equations, self.task, outputs = equations, insider.shapes.task, insider.shapes.outputs
+        self.equations, self.loss, outputs = equations, view.shapes.loss, view.shapes.outputs
         epochs = int(equations.epochs.max()) + 1
         self.labels = nn.Parameter(torch.zeros(equations.count + 1, outputs))
         self.others = nn.Parameter(torch.zeros(equations.count + 1, outputs))
         self.bias = nn.Parameter(torch.zeros(epochs, 1, outputs))
-        self.axes = None if insider.additive else nn.Parameter(_main_axes(equations, outputs))
+        self.axes = None if view.additive else nn.Parameter(_main_axes(equations, outputs))
 
     def forward(self) -> Tensor:
         rows, epochs, h = self.equations.rows, self.equations.epochs, self.equations.h
         axes = None if self.axes is None else self.axes[epochs]
         logits = (h if axes is None else h @ axes) + self.bias[epochs] + 0.3 * self.others[rows]
-        errors = self._link(logits) - self._link(self.labels)[rows]
+        errors = self.loss.link(logits) - self.loss.link(self.labels)[rows]
         return errors if axes is None else errors @ axes.mT
-
-    def _link(self, logits: Tensor) -> Tensor:
-        if self.task == "regression":
-            return logits
-        return logits.sigmoid() if self.task == "binary" else logits.softmax(dim=-1)
 
 
 def _main_axes(equations: Equations, count: int) -> Tensor:

@@ -4,30 +4,30 @@ import numpy as np
 import torch
 
 from vfl.audit.findings import Attack
-from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.learners import learn
-from vfl.nn.model import Model
+from vfl.audit.view import AttackerView
+from vfl.networks.modules.model import Model
 
 COMPLETION = Attack(
     "model completion", "labels", "Turns its own trained part of the model into a predictor of the label."
 )
 
 
-def embed(insider: Insider, inputs: Floats) -> Floats | None:
+def embed(view: AttackerView, inputs: Floats) -> Floats | None:
     """The embeddings of this party's trained bottom, if it has one."""
-    if insider.bottom is None:
+    if view.bottom is None:
         return None
-    model = Model(insider.bottom).eval()
-    model.candidates = insider.linked
+    model = Model(view.bottom).eval()
+    model.candidates = view.linked
     with torch.no_grad():
         return torch.cat([model.embed(chunk) for chunk in torch.from_numpy(inputs).split(2048)]).numpy()
 
 
-def completion(insider: Insider, known: Known) -> list[Guess]:
-    if (h := embed(insider, insider.inputs)) is None:
+def completion(view: AttackerView, known: Known) -> list[Guess]:
+    if (h := embed(view, view.inputs)) is None:
         return []
-    guesses = [h] if insider.additive else []
+    guesses = [h] if view.additive else []
     if known.columns == 1:  # training stretches the embeddings along the label
         centred = h - h.mean(axis=0)
         guesses.append(centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1:])

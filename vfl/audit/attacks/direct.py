@@ -8,38 +8,38 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from vfl.audit.findings import Attack
-from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.learners import learn, linear
+from vfl.audit.view import AttackerView
 
 READING = Attack("reading", "labels", "Reads each message about a row, and learns what it says of the label.")
 SIGN = Attack("sign", "labels", "A row's gradient is negative for its own class alone.")
 NORM = Attack("norm", "labels", "Rows of the rarer class surprise the model, so their gradients are longer.")
 DIRECTION = Attack("direction", "labels", "The gradients of one class point the same way.")
 
-Scorer = Callable[[Floats, Known], Iterable[Guess]]  # of a series: (epochs, rows, values)
+SeriesAttack = Callable[[Floats, Known], Iterable[Guess]]  # of a series: (epochs, rows, values)
 
 
-def reading(insider: Insider, known: Known) -> list[Guess]:
-    return _on_messages(_by_value, insider, known)
+def reading(view: AttackerView, known: Known) -> list[Guess]:
+    return _on_messages(_by_value, view, known)
 
 
-def sign(insider: Insider, known: Known) -> list[Guess]:
-    return _on_messages(by_sign, insider, known)
+def sign(view: AttackerView, known: Known) -> list[Guess]:
+    return _on_messages(by_sign, view, known)
 
 
-def norm(insider: Insider, known: Known) -> list[Guess]:
-    return _on_messages(_by_norm, insider, known) if known.columns == 1 else []
+def norm(view: AttackerView, known: Known) -> list[Guess]:
+    return _on_messages(_by_norm, view, known) if known.columns == 1 else []
 
 
-def direction(insider: Insider, known: Known) -> list[Guess]:
-    return _on_messages(by_direction, insider, known)
+def direction(view: AttackerView, known: Known) -> list[Guess]:
+    return _on_messages(by_direction, view, known)
 
 
-def _on_messages(score: Scorer, insider: Insider, known: Known) -> list[Guess]:
-    if insider.opaque and not insider.series:  # all were read, and none says anything
-        return [np.zeros((len(insider.x), known.columns))]
-    return [guess for series in insider.series for guess in score(series, known)]
+def _on_messages(score: SeriesAttack, view: AttackerView, known: Known) -> list[Guess]:
+    if view.opaque and not view.series:  # all were read, and none says anything
+        return [np.zeros((len(view.x), known.columns))]
+    return [guess for series in view.series for guess in score(series, known)]
 
 
 def _by_value(series: Floats, known: Known) -> Iterator[Guess]:

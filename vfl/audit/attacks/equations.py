@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from vfl.audit.insider import Insider, Step
 from vfl.audit.knowledge import Floats
-from vfl.levels.p2 import tape
-from vfl.nn.layers import split_frozen, trained
-from vfl.nn.model import Model
+from vfl.audit.view import AttackerView, Step
+from vfl.networks.modules.layers import split_frozen, trained
+from vfl.networks.modules.model import Model
+from vfl.networks.protocols.p2 import tape
 
 MAX_PRODUCTS = 3e8  # in one pass over the equations; epochs are thinned to fit
 MAX_VALUES = 4e6  # likewise, of δ
@@ -36,11 +36,11 @@ class _Stage:
 class Equations:
     """`self(delta) == self.targets` for the true δ of each row's own loss, shaped (steps, rows, outputs)."""
 
-    def __init__(self, insider: Insider, steps: Sequence[Step]) -> None:
-        self.count = len(insider.inputs)  # also the spare row that pads a short batch
+    def __init__(self, view: AttackerView, steps: Sequence[Step]) -> None:
+        self.count = len(view.inputs)  # also the spare row that pads a short batch
         self.rows = stack([torch.from_numpy(step.rows) for step in steps], self.count)
         self.epochs = torch.tensor([step.epoch for step in steps]).unique(return_inverse=True)[1]
-        embeddings, layers = zip(*map(Replay(insider), steps), strict=True)
+        embeddings, layers = zip(*map(Replay(view), steps), strict=True)
         self.h = stack(embeddings)
         self._stages: list[_Stage] = []
         targets, trust = [], []
@@ -58,16 +58,16 @@ class Equations:
         self.targets, self.trust = self._join(targets), torch.cat(trust, dim=1)
 
     @classmethod
-    def of(cls, insider: Insider) -> "Equations | None":
-        if not can_replay(insider):
+    def of(cls, view: AttackerView) -> "Equations | None":
+        if not can_replay(view):
             return None
-        steps = [step for step in insider.steps if step.gradients]
-        outline, epochs = insider.shapes.bottoms[insider.name], sorted({step.epoch for step in steps})
-        room = min(MAX_PRODUCTS / outline.weights, MAX_VALUES / outline.outputs) / len(insider.inputs)
+        steps = [step for step in view.steps if step.gradients]
+        outline, epochs = view.shapes.bottoms[view.name], sorted({step.epoch for step in steps})
+        room = min(MAX_PRODUCTS / outline.weights, MAX_VALUES / outline.outputs) / len(view.inputs)
         places = np.linspace(0, len(epochs) - 1, max(1, min(int(room), len(epochs))))
         chosen = {epochs[round(place)] for place in places}
         steps = [step for step in steps if step.epoch in chosen]
-        return cls(insider, steps[: max(1, int(4 * room * len(steps)))])  # at worst, part of an epoch
+        return cls(view, steps[: max(1, int(4 * room * len(steps)))])  # at worst, part of an epoch
 
     def __call__(self, delta: Tensor) -> Tensor:
         return self._join(self._blocks(delta))
@@ -112,20 +112,20 @@ def _top_layers(bottom: nn.Module) -> list[nn.Module]:
     return layers[::-1]
 
 
-def can_replay(insider: Insider) -> bool:
+def can_replay(view: AttackerView) -> bool:
     """Whether the party got gradients, and its bottom ends in linear layers."""
-    if insider.linked or insider.bottom is None:
+    if view.linked or view.bottom is None:
         return False
-    return any(step.gradients for step in insider.steps) and bool(_top_layers(insider.bottom))
+    return any(step.gradients for step in view.steps) and bool(_top_layers(view.bottom))
 
 
 class Replay:
     """A step's forward pass again, with that step's weights and dropout."""
 
-    def __init__(self, insider: Insider) -> None:
-        assert insider.bottom is not None
-        self._inputs = torch.from_numpy(insider.inputs)
-        self._model = Model(copy.deepcopy(insider.bottom), seed=insider.seed).train()
+    def __init__(self, view: AttackerView) -> None:
+        assert view.bottom is not None
+        self._inputs = torch.from_numpy(view.inputs)
+        self._model = Model(copy.deepcopy(view.bottom), seed=view.seed).train()
         self._layers, self._parameters = _top_layers(self._model.bottom), trained(self._model.bottom)
 
     def __call__(self, step: Step) -> tuple[Tensor, list[dict[str, Tensor]]]:

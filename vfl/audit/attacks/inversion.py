@@ -8,9 +8,9 @@ import numpy as np
 
 from vfl.audit.attacks.direct import over_epochs
 from vfl.audit.findings import Attack
-from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Floats, Guess, Known, Rows
 from vfl.audit.learners import FEWEST_ROWS, learn, linear, standardise
+from vfl.audit.view import AttackerView
 
 INVERSION = Attack(
     "inversion",
@@ -21,20 +21,20 @@ INVERSION = Attack(
 _RANK_CUT = 1e-6  # below this, float32 embeddings hold only their rounding
 
 
-def inversion(insider: Insider, known: Known) -> list[Guess]:
-    if not (insider.series or insider.opaque) or len(known) < FEWEST_ROWS:
+def inversion(view: AttackerView, known: Known) -> list[Guess]:
+    if not (view.series or view.opaque) or len(known) < FEWEST_ROWS:
         return []
-    guesses = [linear(insider.x, known)]
-    for series in insider.series:
+    guesses = [linear(view.x, known)]
+    for series in view.series:
         epochs = max(1, min(len(series), max(128, 3 * known.columns) // series.shape[2]))
         spread = series[np.linspace(0, len(series) - 1, epochs).round().astype(int)]
         history = np.concatenate(list(spread), axis=1)
         late = over_epochs(series[len(series) // 2 :])
-        pooled = learn(np.hstack([insider.x, *late[1:]]), known)
+        pooled = learn(np.hstack([view.x, *late[1:]]), known)
         by_batch = pooled[0].copy()
-        for rows in {step.rows.tobytes(): step.rows for step in insider.steps if step.epoch == 0}.values():
+        for rows in {step.rows.tobytes(): step.rows for step in view.steps if step.epoch == 0}.values():
             _invert(history[rows], known.within(np.sort(rows)), by_batch, np.sort(rows))
-        guesses += [*pooled, linear(np.hstack([insider.x, history]), known), by_batch]
+        guesses += [*pooled, linear(np.hstack([view.x, history]), known), by_batch]
     return guesses
 
 

@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 
 from vfl.audit.attacks.completion import embed
 from vfl.audit.findings import Attack
-from vfl.audit.insider import Insider, Step
 from vfl.audit.knowledge import Floats, Guess
+from vfl.audit.view import AttackerView, Step
 
 DIFFERENCES = Attack(
     "gradient differences",
@@ -27,10 +27,10 @@ NEAR = 0.1  # a reading's distance from its row and from the kink, in standard d
 CLEAR = 0.25  # its distance from its row, over that from the next nearest
 
 
-def differences(insider: Insider) -> Guess | None:
+def differences(view: AttackerView) -> Guess | None:
     """The passive parties' inputs to the head; NaN for unread rows. It needs a ReLU on the first layer."""
-    head, steps = insider.shapes.head, [step for step in insider.steps if step.gradients]
-    own = embed(insider, insider.inputs)
+    head, steps = view.shapes.head, [step for step in view.steps if step.gradients]
+    own = embed(view, view.inputs)
     if [layer.kind for layer in head.layers[:2]] != ["Linear", "ReLU"] or not head.layers[0].bias:
         return None
     if own is None or not steps or not own.shape[1]:

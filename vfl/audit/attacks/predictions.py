@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from parties.crypto.randomness import Stream, derive
 from vfl.audit.attacks.completion import embed
 from vfl.audit.findings import Attack
-from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.learners import FEWEST_ROWS, Ridge, standardise
-from vfl.nn.adam import Adam
-from vfl.nn.layers import perceptron
+from vfl.audit.view import AttackerView
+from vfl.networks.modules.adam import Adam
+from vfl.networks.modules.layers import perceptron
 
 SOLVING = Attack(
     "equation solving", "features", "Treats each prediction as an equation in the row's features."
@@ -37,14 +37,14 @@ class _Scene:
     model: Ridge  # outputs from the causes and the victim's features
 
     @classmethod
-    def of(cls, insider: Insider, known: Known) -> "_Scene | None":
-        if insider.predictions is None or len(known) < FEWEST_ROWS:
+    def of(cls, view: AttackerView, known: Known) -> "_Scene | None":
+        if view.predictions is None or len(known) < FEWEST_ROWS:
             return None
-        own = causes = standardise(insider.x_validation)
-        outputs: Floats = insider.predictions.astype(np.float64)
-        if insider.additive and (term := embed(insider, insider.validation_inputs)) is not None:
+        own = causes = standardise(view.x_validation)
+        outputs: Floats = view.predictions.astype(np.float64)
+        if view.additive and (term := embed(view, view.validation_inputs)) is not None:
             outputs, causes = outputs - term, own[:, :0]
-        if insider.shapes.task == "multiclass":  # probabilities fix logits only up to a constant
+        if view.shapes.task == "multiclass":  # probabilities fix logits only up to a constant
             outputs = outputs[:, 1:] - outputs[:, :1]
         outputs = standardise(outputs)
         return cls(
@@ -55,9 +55,9 @@ class _Scene:
         )
 
 
-def equation_solving(insider: Insider, known: Known) -> list[Guess]:
+def equation_solving(view: AttackerView, known: Known) -> list[Guess]:
     """Of the features that fit a prediction, the likeliest. Given enough outputs, the true ones."""
-    if (scene := _Scene.of(insider, known)) is None:
+    if (scene := _Scene.of(view, known)) is None:
         return []
     prior = Ridge.fit(scene.own[known.rows], known.values)
     expected, weights = prior(scene.own), scene.model.weights[scene.causes.shape[1] :]
@@ -66,8 +66,8 @@ def equation_solving(insider: Insider, known: Known) -> list[Guess]:
     return [expected + (scene.outputs - scene.model(np.hstack([scene.causes, expected]))) @ gain]
 
 
-def generative(insider: Insider, known: Known) -> list[Guess]:
-    if (scene := _Scene.of(insider, known)) is None:
+def generative(view: AttackerView, known: Known) -> list[Guess]:
+    if (scene := _Scene.of(view, known)) is None:
         return []
     own, outputs, causes, values, weights, offset = (
         torch.tensor(array, dtype=torch.float32)

@@ -20,9 +20,9 @@ from torch import Tensor, nn
 
 from vfl.audit.attacks.equations import Replay, can_replay, stack
 from vfl.audit.findings import Attack
-from vfl.audit.insider import Insider
 from vfl.audit.knowledge import Guess, Known
-from vfl.nn.adam import Adam
+from vfl.audit.view import AttackerView
+from vfl.networks.modules.adam import Adam
 
 STAND_IN = Attack(
     "stand-in head",
@@ -38,12 +38,12 @@ MAX_PRODUCTS = 1e8  # in one step of the fit, which takes a sample of the batche
 _JITTER = 1e-3
 
 
-def stand_in_head(insider: Insider, known: Known, all_epochs: bool = True) -> list[Guess]:
+def stand_in_head(view: AttackerView, known: Known, all_epochs: bool = True) -> list[Guess]:
     """Not tried by a party that reads each row's gradient: the sums then tell it nothing more."""
-    if insider.series or (sums := _Sums.of(insider.whole, all_epochs)) is None:
+    if view.series or (sums := _Sums.of(view.whole, all_epochs)) is None:
         return []
-    count, guesses = len(insider.inputs), list[Guess]()
-    head = _Head(sums, insider.shapes.task, insider.shapes.outputs, known)
+    count, guesses = len(view.inputs), list[Guess]()
+    head = _Head(sums, view.shapes.task, view.shapes.outputs, known)
     for columns in sorted({sums.last, sums.z.shape[2]}):
         head.fit(columns, STEPS // 2 if guesses else STEPS)
         before, after = head.infer(columns, count)
@@ -68,10 +68,10 @@ class _Sums:
         return self.right.shape[1]
 
     @classmethod
-    def of(cls, insider: Insider, all_epochs: bool) -> "_Sums | None":
-        if not can_replay(insider):
+    def of(cls, view: AttackerView, all_epochs: bool) -> "_Sums | None":
+        if not can_replay(view):
             return None
-        replay, steps = Replay(insider), [step for step in insider.steps if step.gradients]
+        replay, steps = Replay(view), [step for step in view.steps if step.gradients]
         final = {int(step.rows[0]): step for step in steps if step.epoch == steps[-1].epoch}
         embeddings, layers = zip(*map(replay, final.values()), strict=True)
         if "factors" not in layers[0][0]:
@@ -85,7 +85,7 @@ class _Sums:
         z = left.T @ g @ right
         history = [[s for s in steps if np.array_equal(s.rows, last.rows)][:-1] for last in final.values()]
         # A linear bottom has the same X in every epoch, so its gradients can stand side by side.
-        if all_epochs and insider.shapes.bottoms[insider.name].is_linear and len(layers[0]) == 1:
+        if all_epochs and view.shapes.bottoms[view.name].is_linear and len(layers[0]) == 1:
             places = np.unique(
                 np.linspace(0, (epochs := min(map(len, history))) - 1, min(epochs, 32)).round()
             )

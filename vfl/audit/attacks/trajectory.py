@@ -17,9 +17,9 @@ from scipy.linalg import eigh
 from torch import Tensor, nn
 
 from vfl.audit.findings import Attack
-from vfl.audit.insider import Insider, Step
 from vfl.audit.knowledge import Floats, Guess, Known
-from vfl.nn.adam import Adam
+from vfl.audit.view import AttackerView, Step
+from vfl.networks.modules.adam import Adam
 
 TRAJECTORY = Attack(
     "weight trajectory",
@@ -35,16 +35,16 @@ _SKIPPED = 2  # Adam's first steps are nearly the gradient's signs, which have n
 _RANK_CUT = 3e-7  # below this, float32 embeddings hold only their rounding
 
 
-def trajectory(insider: Insider, known: Known) -> list[Guess]:
+def trajectory(view: AttackerView, known: Known) -> list[Guess]:
     """Not tried unless every step was recorded, and a batch's embeddings have more numbers than features."""
-    steps, width = sorted(insider.whole.steps, key=lambda step: step.number), known.columns
+    steps, width = sorted(view.whole.steps, key=lambda step: step.number), known.columns
     if (
         len(steps) < 2 * _SKIPPED + 2
         or steps[-1].number != len(steps) - 1
         or not all(step.deltas for step in steps)
     ):
         return []
-    passives, guesses = list(insider.shapes.bottoms.values())[1:], list[Guess]()
+    passives, guesses = list(view.shapes.bottoms.values())[1:], list[Guess]()
     for seat, h in enumerate(steps[0].embeddings):
         # Under the masked sum there is one seat, and its bottom is as wide as all the passive parties'.
         bottoms = [passives[seat]] if len(steps[0].embeddings) == len(passives) else passives
@@ -53,9 +53,9 @@ def trajectory(insider: Insider, known: Known) -> list[Guess]:
         small = features * len({int(step.rows[0]) for step in steps}) <= MAX_UNKNOWNS
         fits = spanned and small and width in [bottom.inputs for bottom in bottoms]
         if fits and (span := _Span.of(steps, seat, features)):
-            replay = _Replay(span, steps, seat, features, insider.weight_decay)
+            replay = _Replay(span, steps, seat, features, view.weight_decay)
             _, to_columns = min(map(replay.fit, range(STARTS)), key=lambda fitted: fitted[0])
-            guesses.append(span.rows[: len(insider.inputs)] @ to_columns)
+            guesses.append(span.rows[: len(view.inputs)] @ to_columns)
     return guesses
 
 

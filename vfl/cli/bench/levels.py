@@ -27,9 +27,9 @@ def command(
     """One job at every level: quality, cost and measured leakage."""
     auditing.refuse_as(only)
     from parties.runners import Processes
+    from vfl.analysis.levels import bundled, examine_levels
     from vfl.audit.report import terminal, write_report
     from vfl.audit.report.page import page
-    from vfl.bench.levels import bundled, examine_levels
     from vfl.jobs.job import read_job
 
     job = None if job_file is None else read_job(job_file)

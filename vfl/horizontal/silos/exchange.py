@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from parties.data.limits import MAX_ROWS
 from parties.errors import PeerError, VflError
 from parties.net import ACTIVE, PASSIVE, Array, Channel, Message, Network
+from parties.secagg import secure_sum, shamir
+from parties.secagg.secure_sum import KEYS_BYTES, SEALED_BYTES, Adder, Summand
 from vfl.compression import Feedback
-from vfl.horizontal import secure_sum, shamir
 from vfl.horizontal.client import Update
 from vfl.horizontal.optimizers import Vector
-from vfl.horizontal.secure_sum import KEYS_BYTES, SEALED_BYTES, Adder, Summand
 from vfl.horizontal.server import Server
 from vfl.horizontal.terms import FedTerms
 

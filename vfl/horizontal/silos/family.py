@@ -1,7 +1,6 @@
-"""The family of FedAvg: see `vfl.training.family`."""
+"""The family of FedAvg: see `vfl.runtime.family`."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,28 +8,28 @@ from torch import nn
 
 from parties.data import Preprocessor, Table, Target
 from parties.errors import InputError
-from parties.net import Network, Roster
+from parties.net import Roster
 from parties.party import Holder
-from parties.workers import Workers
 from vfl.horizontal.silos.disclosure import disclose, has_baseline
 from vfl.horizontal.silos.pool import Pool
-from vfl.horizontal.silos.rows import Prepared, prepare
+from vfl.horizontal.silos.rows import SiloRows, prepare
 from vfl.horizontal.silos.silo import Silo
 from vfl.horizontal.terms import FedTerms
 from vfl.horizontal.weights import check_module, initial_module, scores_of
-from vfl.nn.building import stand_in
-from vfl.nn.layers import describe, rebuild
-from vfl.nn.model import load_weights, weights_of
-from vfl.nn.objective import Objective
+from vfl.networks.learner import PREDICTION_ROWS
+from vfl.networks.modules.building import stand_in
+from vfl.networks.modules.layers import describe, rebuild
+from vfl.networks.modules.model import load_weights, weights_of
+from vfl.objectives.losses import Scores
+from vfl.objectives.metrics import loss_of, reported
 from vfl.plan.events import Notice, Progress
-from vfl.plan.outline import Task
-from vfl.store.folder import Part
-from vfl.training.family import Fitted, Scores
-from vfl.training.loop import PREDICTION_ROWS
-from vfl.training.session import Session
-from vfl.training.undertraining import few_steps, poor_result
+from vfl.plan.terms import Modules
+from vfl.runtime.family import LocalModel
+from vfl.runtime.session import Fitted, TrainingSession
+from vfl.runtime.undertraining import few_steps, poor_result
+from vfl.store.folders import PartyModel
 
-__all__ = ["check", "disclose", "fallback", "scorer", "stored_module", "train"]
+__all__ = ["check", "disclose", "local_model", "stored_module", "train"]
 
 _NOT_FOR_SILOS = {
     "bottom": "all silos train one model. Set module for the whole job",
@@ -39,7 +38,7 @@ _NOT_FOR_SILOS = {
 }
 
 
-def check(terms: FedTerms, roster: Roster, party: Holder, modules: Mapping[str, Any]) -> None:
+def check(terms: FedTerms, roster: Roster, party: Holder, modules: Modules) -> None:
     if not party.has_labels:
         raise InputError(f'In FedAvg every party holds labels. Set the label_column of "{party.name}".')
     for key, reason in _NOT_FOR_SILOS.items():
@@ -55,8 +54,8 @@ def check(terms: FedTerms, roster: Roster, party: Holder, modules: Mapping[str, 
         terms.privacy.epsilon(1)  # a missing accountant should not come to light after the training
 
 
-def train(session: Session) -> Fitted:
-    net, terms = session.net, cast(FedTerms, session.order.terms)
+def train(session: TrainingSession) -> Fitted:
+    net, terms = session.net, cast(FedTerms, session.spec.terms)
     if terms.is_masked and terms.cohort_size(len(net.roster.holders)) == 2:
         net.notify(Notice("With two silos in a round, each can work out the other's update from their sum."))
     net.notify(Progress("Agreeing on columns"))
@@ -68,16 +67,21 @@ def train(session: Session) -> Fitted:
     if net.is_active:
         session.warn(few_steps(silo.rounds * silo.steps, silo.rounds))
     with session.stage("train"):
-        referee = silo.train()
-    rounds, baseline = len(referee.history), {}
-    details: dict[str, Any] = {"rounds": rounds, "task": data.target.task, "task_reason": data.target.reason}
+        tracker = silo.train()
+    rounds, baseline = len(tracker.history), {}
+    details: dict[str, object] = {
+        "rounds": rounds,
+        "task": data.target.task,
+        "task_reason": data.target.reason,
+    }
     if has_baseline(terms):
         net.notify(Progress("Training alone, to compare"))
         with net.phase("baseline"):
-            baseline, details["baseline_of"] = silo.alone(referee.best_epoch), "each silo"
+            baseline, details["baseline_of"] = silo.alone(tracker.best_epoch), "each silo"
+    epsilon = terms.privacy.epsilon(rounds + silo.repeated) if terms.privacy else None
     if terms.privacy:
-        details |= {"epsilon": terms.privacy.epsilon(rounds + silo.repeated), "delta": terms.privacy.delta}
-    metrics = _metrics(referee.history[referee.best_epoch - 1])
+        details |= {"epsilon": epsilon, "delta": terms.privacy.delta}
+    metrics = tracker.metrics
     if net.is_active:
         session.warn(poor_result(data.target, _like_pooled(data), metrics, baseline))
     return Fitted(
@@ -85,35 +89,22 @@ def train(session: Session) -> Fitted:
         data.target,
         {"module": describe(silo.module)},
         weights_of(silo.module),
-        disclose(terms, net.roster, details.get("epsilon")),
+        disclose(terms, net.roster, epsilon),
         data.counts,
-        referee.history,
+        tracker.history,
         metrics,
-        _metrics(baseline),
+        reported(baseline),
         details,
     )
 
 
-def _like_pooled(data: Prepared) -> NDArray[Any]:
+def _like_pooled(data: SiloRows) -> NDArray[Any]:
     """Stands for the pooled validation labels, which no silo has: even classes, or standardised values."""
     values = np.arange(len(data.target.classes)) if data.target.classes else np.array([-1.0, 1.0])
     return np.resize(values, data.counts["validation"])
 
 
-def _metrics(figures: Mapping[str, float]) -> dict[str, float]:
-    return {name: value for name, value in figures.items() if name in ("auc", "accuracy", "rmse")}
-
-
-def scorer(
-    net: Network, workers: Workers, terms: FedTerms, part: Part, modules: Mapping[str, Any]
-) -> NoReturn:
-    raise InputError(
-        "Every silo holds the whole FedAvg model, so there is no partner to score with. "
-        f"Score a file alone: vfl predict DIR --data {part.name}=FILE --out scores.csv."
-    )
-
-
-def stored_module(part: Part, given: Any = None) -> nn.Module:
+def stored_module(part: PartyModel, given: Any = None) -> nn.Module:
     """The global model. `given` is the user's own module, where only their code can build it."""
     if part.model["module"] is not None:
         module = rebuild(part.model["module"])
@@ -128,16 +119,14 @@ def stored_module(part: Part, given: Any = None) -> nn.Module:
     return module.eval()
 
 
-def fallback(part: Part, given: Any = None) -> Callable[[Table, NDArray[np.int64]], Scores]:
+def local_model(part: PartyModel, given: Any = None) -> LocalModel:
     """A silo needs no partner, so this is the whole model."""
     assert part.target is not None
     module, preprocessor = stored_module(part, given), Preprocessor.from_json(part.preprocessor)
-    objective = Objective(cast(Task, Target.from_json(part.target).task))
+    loss = loss_of(Target.from_json(part.target))
 
     def score(table: Table, rows: NDArray[np.int64]) -> Scores:
         chunks = np.array_split(rows, len(rows) // (8 * PREDICTION_ROWS) + 1)
-        return np.concatenate(
-            [scores_of(module, objective, preprocessor.transform(table, c)) for c in chunks]
-        )
+        return np.concatenate([scores_of(module, loss, preprocessor.transform(table, c)) for c in chunks])
 
     return score

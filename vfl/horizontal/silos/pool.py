@@ -11,9 +11,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from parties.crypto.randomness import Stream
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network
-from parties.net.pairwise import agree_seeds
+from parties.secagg.pairwise import PairwiseMasks, agree_seeds
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -31,7 +30,7 @@ class Pool:
 
     def __init__(self, net: Network) -> None:
         self.net = net
-        self._streams = {name: Stream(seed) for name, seed in agree_seeds(net).items()}
+        self._masks = PairwiseMasks(net.name, agree_seeds(net))
 
     def count(self, counts: ArrayLike) -> NDArray[np.int64]:
         own = np.asarray(counts, np.int64)
@@ -53,8 +52,8 @@ class Pool:
 
     def _total(self, own: list[int], width: int) -> list[int]:
         net, shape = self.net, (len(own), width)
-        for name, stream in self._streams.items():
-            own = _add(own, stream.octets(shape), 1 if net.name < name else -1)
+        for sign, stream in self._masks.signed:
+            own = _add(own, stream.octets(shape), sign)
         if not net.is_active:
             net.active.send(MASKED_PART, _pack(own, width))
             return _unpack(net.active.recv(TOTAL, *shape))

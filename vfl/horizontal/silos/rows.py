@@ -1,13 +1,11 @@
 """From a silo's table to its prepared rows, in the features and classes that all silos agree on."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-import psi
 from parties.data import Preprocessor, Table, Target
 from parties.data.parse.hashed_ids import HashedIds
 from parties.data.vectors import Rows
@@ -17,17 +15,17 @@ from vfl.horizontal.silos.columns import agree_columns
 from vfl.horizontal.silos.labels import agree_target
 from vfl.horizontal.silos.pool import Pool
 from vfl.horizontal.terms import FedTerms
-from vfl.nn.objective import Objective
-from vfl.plan.outline import Task
-from vfl.training.rows import features
-from vfl.training.session import Session
+from vfl.objectives.losses import Floats, Loss
+from vfl.objectives.metrics import loss_of
+from vfl.runtime.rowset import prepared_features
+from vfl.runtime.session import TrainingSession
 
 
 @dataclass(frozen=True)
-class Prepared:
+class SiloRows:
     preprocessor: Preprocessor
     target: Target
-    objective: Objective
+    loss: Loss
     x: NDArray[np.float32]
     y: NDArray[Any]
     x_validation: NDArray[np.float32]
@@ -35,7 +33,7 @@ class Prepared:
     counts: dict[str, int]  # of all silos' rows
 
 
-def prepare(session: Session, pool: Pool, terms: FedTerms) -> Prepared:
+def prepare(session: TrainingSession, pool: Pool, terms: FedTerms) -> SiloRows:
     usable, unlabelled = _usable(session.table)
     held_out = min(round(terms.validation_fraction * len(usable)), len(usable) - 1)
     train, validation = np.split(usable.astype(np.int64), [len(usable) - held_out])
@@ -49,13 +47,12 @@ def prepare(session: Session, pool: Pool, terms: FedTerms) -> Prepared:
     session.warn(preprocessor.notes)
     target = agree_target(pool, table, usable, terms.task)
     session.warn(target.doubts(table, usable, terms.task))
-    as_they_are = psi.Alignment(np.arange(len(table)), "none", {})
     x, x_validation = (
-        features(preprocessor, table, as_they_are, rows, session.order.folder) for rows in (train, validation)
+        prepared_features(preprocessor, table, rows, session.spec.folder) for rows in (train, validation)
     )
     y, y_validation = target.encode(table, train), target.encode(table, validation)
-    objective = Objective(cast(Task, target.task), _class_weights(pool, target, terms.class_weight, y))
-    return Prepared(preprocessor, target, objective, x, y, x_validation, y_validation, counts)
+    loss = loss_of(target).weighted(_class_weights(pool, target, terms.class_weight, y))
+    return SiloRows(preprocessor, target, loss, x, y, x_validation, y_validation, counts)
 
 
 def _usable(table: Table) -> tuple[Rows, int]:
@@ -68,10 +65,10 @@ def _usable(table: Table) -> tuple[Rows, int]:
     return rows[labelled], int((~labelled).sum())
 
 
-def _class_weights(pool: Pool, target: Target, class_weight: Any, y: NDArray[Any]) -> torch.Tensor | None:
+def _class_weights(pool: Pool, target: Target, class_weight: Any, y: NDArray[Any]) -> Floats | None:
     if class_weight is None:
         return None
     if isinstance(class_weight, str) and target.classes:  # "balanced" is by all silos' rows
         counts = pool.count(np.bincount(y, minlength=len(target.classes)))
         y = np.repeat(np.arange(len(counts), dtype=np.int16), counts)
-    return torch.tensor(target.weights(class_weight, y), dtype=torch.float32)
+    return target.weights(class_weight, y)

@@ -23,16 +23,17 @@ from vfl.horizontal.optimizers import Vector
 from vfl.horizontal.server import Server
 from vfl.horizontal.silos.exchange import Exchange, MaskedExchange
 from vfl.horizontal.silos.pool import Pool, gather
-from vfl.horizontal.silos.rows import Prepared
+from vfl.horizontal.silos.rows import SiloRows
 from vfl.horizontal.silos.validation import validate
 from vfl.horizontal.terms import FedTerms
 from vfl.horizontal.weights import initial_module, outputs_of, scores_of
-from vfl.nn.layers import flatten
-from vfl.nn.model import Arrays, weights_of
+from vfl.networks.learner import check_loss
+from vfl.networks.modules.layers import flatten
+from vfl.networks.modules.model import Arrays, weights_of
+from vfl.objectives.metrics import Metrics
 from vfl.plan.events import Progress
-from vfl.training.loop import BLOWN_UP
-from vfl.training.referee import Referee
-from vfl.training.session import Session
+from vfl.runtime.loop import EpochTracker, Learner, run_epochs
+from vfl.runtime.session import TrainingSession
 
 OWN_MODULE = Message("own_module", PASSIVE, ACTIVE, Json(str))
 MODULES = Message("modules", ACTIVE, PASSIVE, Json(list[str], limit=1 << 24))
@@ -43,8 +44,8 @@ STEPS = 600
 _SERVER = "server."
 
 
-class Silo:
-    def __init__(self, session: Session, pool: Pool, terms: FedTerms, data: Prepared) -> None:
+class Silo(Learner):
+    def __init__(self, session: TrainingSession, pool: Pool, terms: FedTerms, data: SiloRows) -> None:
         self.session, self.net, self.pool, self.terms, self.data = session, session.net, pool, terms, data
         self._seed, self._checkpoint = session.begin(
             np.array(data.x.shape),
@@ -52,14 +53,14 @@ class Silo:
             data.y,
             held_out=(data.x_validation, data.y_validation, _agreed(data)),
         )
-        order, silos = session.order, len(self.net.roster.holders)
+        spec, silos = session.spec, len(self.net.roster.holders)
         self._size = terms.cohort_size(silos)
         self.steps = terms.local_epochs * batches_of(terms, math.ceil(data.counts["train"] / silos))
         self.rounds = terms.epochs or int(np.clip(math.ceil(STEPS / self.steps), *ROUNDS))
-        factory = order.party.optimizer or order.modules.get("client_optimizer")
-        self._client, self._server = Client(self._module(), data.objective, terms, factory), None
+        factory = spec.party.optimizer or spec.modules.get("client_optimizer")
+        self._client, self._server = Client(self._module(), data.loss, terms, factory), None
         if self.net.is_active:
-            self._server = Server(self._module(), terms, self._size, order.modules.get("server_optimizer"))
+            self._server = Server(self._module(), terms, self._size, spec.modules.get("server_optimizer"))
         self._agree_module()
         shared = self._client.shared
         self._exchange = (MaskedExchange if terms.is_masked else Exchange)(
@@ -67,8 +68,9 @@ class Silo:
         )
         self._initial = self._weights = self._best = self._exchange.spread(self._server)
         # Rounds that may have run twice. The first may have, even where it left no checkpoint.
-        self.repeated = int(order.resume)
+        self.repeated = int(spec.resume)
         self._loss: float | None = None
+        self._tracker = EpochTracker(terms, self.rounds, session, self._checkpoint)
 
     @property
     def module(self) -> nn.Module:
@@ -76,41 +78,40 @@ class Silo:
         self._client.shared.vector[:] = self._best
         return self._client.shared.module.eval()
 
-    def train(self) -> Referee:
-        referee = Referee(self.terms, self.rounds, self.session, self._checkpoint)
-        if self._checkpoint:
-            self._restore(self._checkpoint.tensors)
-            referee.save(self._state)  # so that a second interruption still counts the first
-        while not referee.done:
-            self.net.notify(Progress("Training", len(referee.history), self.rounds))
-            figures = self._round(len(referee.history))
-            with self.net.phase("validate"):
-                figures |= self._pooled_loss() | self._validate(self._weights)
-            if referee.judge(figures):
-                self._best = self._weights
-            referee.save(self._state)
-        return referee
+    def train(self) -> EpochTracker:
+        run_epochs(self, self._tracker, lambda done: self.net.notify(Progress("Training", done, self.rounds)))
+        return self._tracker
 
-    def alone(self, rounds: int) -> dict[str, float]:
-        """The figures if each silo took the same steps with no partner, and scored its own held-out rows."""
+    def alone(self, rounds: int) -> Metrics:
+        """The metrics if each silo took the same steps with no partner, and scored its own held-out rows."""
         weights = self._initial
         with suppress(DivergedError):  # a silo of one class may; its last sound model counts
             for index in range(rounds):
                 weights = weights + self._work(weights, index).delta
         return self._validate(weights)
 
-    def _round(self, index: int) -> dict[str, float]:
+    def epoch(self, number: int) -> Metrics:
+        """One round."""
         net, holders = self.net, self.net.roster.holders
-        seed = derive("cohort", f"{self.terms.random_state} {index}".encode())
+        seed = derive("cohort", f"{self.terms.random_state} {number}".encode())
         drawn = Stream(seed).permutation(len(holders))  # NumPy's streams may differ between two sites
         cohort = [holders[place] for place in sorted(drawn[: self._size])]
         before, self._loss = self._bytes(), None
         if self._server:
-            self._exchange.collect(cohort, lambda: self._work(self._weights, index), self._server)
+            self._exchange.collect(cohort, lambda: self._work(self._weights, number), self._server)
         elif net.name in cohort:
-            self._exchange.send(cohort, lambda: self._work(self._weights, index))
+            self._exchange.send(cohort, lambda: self._work(self._weights, number))
         self._weights = self._exchange.spread(self._server)
+        if not self.terms.early_stopping:
+            self.keep()
         return {"bytes": self._bytes() - before}
+
+    def validate(self) -> Metrics:
+        with self.net.phase("validate"):
+            return self._pooled_loss() | self._validate(self._weights)
+
+    def keep(self) -> None:
+        self._best = self._weights
 
     def _work(self, weights: Vector, index: int) -> Update:
         seed = int.from_bytes(derive("batches", self._seed, str(index).encode())[:4], "little")
@@ -118,22 +119,20 @@ class Silo:
         update, self._loss = self._client.train(weights, x, y, seed, index / self.rounds)
         return update
 
-    def _pooled_loss(self) -> dict[str, float]:
+    def _pooled_loss(self) -> Metrics:
         if self.terms.privacy:  # it comes from training rows, and has no noise
             return {}
         loss = float(self.pool.mean(self._loss or 0.0, 0 if self._loss is None else len(self.data.y)))
-        weights = self.data.objective.class_weights
-        limit = BLOWN_UP * (1.0 if weights is None else max(1.0, float(weights.max())))
-        if loss > limit and not self.terms.is_robust:  # where one silo's word must not end the run
-            raise DivergedError(f"Training diverged: the loss rose to {loss:.3g}. Lower learning_rate.")
+        if not self.terms.is_robust:  # where one silo's word must not end the run
+            check_loss(loss, self.data.loss)
         return {"loss": loss}
 
-    def _validate(self, weights: Vector) -> dict[str, float]:
+    def _validate(self, weights: Vector) -> Metrics:
         data, shared = self.data, self._client.shared
         if not data.counts["validation"]:
             return {}
         shared.vector[:] = weights
-        scores = scores_of(shared.module, data.objective, data.x_validation)
+        scores = scores_of(shared.module, data.loss, data.x_validation)
         return validate(self.pool, data.target, data.y_validation, scores, with_auc=not self.terms.privacy)
 
     def _bytes(self) -> int:
@@ -141,7 +140,7 @@ class Silo:
 
     def _module(self) -> nn.Module:
         shape, target = self.data.preprocessor.shape, self.data.target
-        given = self.session.order.modules.get("module")
+        given = self.session.spec.modules.get("module")
         module = initial_module(given, shape, target.outputs, self.terms.random_state)
         if (outputs := outputs_of(module, shape)) != target.outputs:
             raise InputError(
@@ -162,11 +161,11 @@ class Silo:
                 )
         if self._checkpoint and self._checkpoint.tensors["module"].tobytes() != own.encode():
             raise InputError(
-                f"Cannot resume {self.session.order.folder}: the module is not what it was. Put it back, or "
+                f"Cannot resume {self.session.spec.folder}: the module is not what it was. Put it back, or "
                 "start again with --overwrite in place of --resume."
             )
 
-    def _state(self) -> Arrays:
+    def state(self) -> Arrays:
         state = {"weights": self._weights, "best": self._best, "repeated": np.array([self.repeated])}
         outline = np.frombuffer(_outline(self._client.shared.module).encode(), np.uint8)
         server = self._server.state() if self._server else {}
@@ -174,7 +173,7 @@ class Silo:
             _SERVER + k: v for k, v in server.items()
         }
 
-    def _restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
         self._weights, self._best, self.repeated = (
             state["weights"],
             state["best"],
@@ -186,9 +185,10 @@ class Silo:
                 {k.removeprefix(_SERVER): v for k, v in state.items() if k.startswith(_SERVER)}
             )
             self._server.shared.vector[:] = self._weights
+        self._tracker.save(self.state)  # so that a second interruption still counts the first
 
 
-def _agreed(data: Prepared) -> NDArray[np.uint8]:
+def _agreed(data: SiloRows) -> NDArray[np.uint8]:
     """What a silo knows of the others' rows, so that a resumed run also notices a change in those."""
     return np.frombuffer(repr((data.counts, data.target.keys)).encode(), np.uint8)
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from parties.crypto.randomness import Stream
-from vfl.nn.model import Model, Tuning, check_finite
+from vfl.networks.modules.model import Model, OptimizerConfig, check_finite
+from vfl.networks.stages import Prepared
 from vfl.plan.events import Progress
-from vfl.training.run import Run
 
 BATCH = 256
 LEAST_STEPS = 300
@@ -27,13 +27,20 @@ def steps_for(rows: int, epochs: int) -> int:
 
 
 def fit(
-    run: Run, stage: str, module: nn.Module, loss: Callable[[Model], Tensor], steps: int, decay: float = 0.0
+    stage: Prepared,
+    title: str,
+    module: nn.Module,
+    loss: Callable[[Model], Tensor],
+    steps: int,
+    decay: float = 0.0,
 ) -> None:
     """`loss` gives the next batch's, through `Model.embed`. Leaves the module in evaluation mode."""
-    model = Model(module, tuning=Tuning(RATE, weight_decay=decay), seed=run.terms.random_state).train()
+    model = Model(
+        module, tuning=OptimizerConfig(RATE, weight_decay=decay), seed=stage.terms.random_state
+    ).train()
     for step in range(steps):
         if step % math.ceil(steps / 50) == 0:
-            run.net.notify(Progress(stage, step, steps))
+            stage.net.notify(Progress(title, step, steps))
         value = loss(model)
         check_finite(value, "the loss")
         torch.autograd.backward(value)

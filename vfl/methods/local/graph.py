@@ -1,13 +1,13 @@
 """Each row's nearest neighbours, and labels spread along them (after Zhu and Ghahramani, 2002)."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vfl.methods.local.rows import link, soft_loss
-from vfl.plan.outline import Task
+from vfl.objectives.losses import Loss
 
 NEIGHBOURS = 8
 
@@ -55,7 +55,7 @@ def _nearest(points: Tensor, count: int) -> Tensor:
     return torch.cat(found)
 
 
-def pseudo_labels(graph: Tensor, known: Tensor, task: Task) -> Tensor:
+def pseudo_labels(graph: Tensor, known: Tensor, loss: Loss) -> Tensor:
     """Soft targets for the graph's rows after the first `len(known)`, whose targets are `known`.
 
     How far to trust what spreads is fitted on known rows that were left out. So where neighbours say little
@@ -68,8 +68,8 @@ def pseudo_labels(graph: Tensor, known: Tensor, task: Task) -> Tensor:
         spread = _spread(graph, seeds * (folds == fold)[:, None])
         total += spread
         left_out += spread[: len(known)] * (folds != fold)[:, None]
-    slope, bias = _calibrate(_average(left_out), known, task)
-    return link(task, slope * _average(total[len(known) :]) + bias)
+    slope, bias = _calibrate(_average(left_out), known, replace(loss, class_weights=None))
+    return loss.link(slope * _average(total[len(known) :]) + bias)
 
 
 def _spread(graph: Tensor, seeds: Tensor) -> Tensor:
@@ -89,16 +89,16 @@ def _average(spread: Tensor) -> Tensor:
     return spread[:, :-1] / spread[:, -1:].clamp(min=1e-30)
 
 
-def _calibrate(evidence: Tensor, targets: Tensor, task: Task) -> tuple[Tensor, Tensor]:
+def _calibrate(evidence: Tensor, targets: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
     slope, bias = torch.zeros(1, requires_grad=True), torch.zeros(targets.shape[1], requires_grad=True)
     optimizer = torch.optim.LBFGS([slope, bias], max_iter=50, line_search_fn="strong_wolfe")
 
-    def loss() -> Tensor:
+    def penalised() -> Tensor:
         optimizer.zero_grad()
-        value = soft_loss(task, slope * evidence + bias, targets)
+        value = loss.soft_mean(slope * evidence + bias, targets)
         value = value + (slope.square().sum() + bias.square().sum()) / (200 * len(targets))  # keeps it finite
         torch.autograd.backward(value)
         return value
 
-    optimizer.step(loss)
+    optimizer.step(penalised)
     return slope.detach(), bias.detach()

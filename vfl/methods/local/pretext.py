@@ -8,21 +8,20 @@ from parties.crypto.randomness import Stream
 from vfl.methods.local.fitting import batches, fit, steps_for
 from vfl.methods.local.graph import neighbours
 from vfl.methods.local.rows import features_at, spare_rows
-from vfl.methods.options import Pretext
-from vfl.nn.layers import linear
-from vfl.nn.model import Model
-from vfl.training.run import Run
+from vfl.networks.modules.layers import linear
+from vfl.networks.modules.model import Model
+from vfl.networks.stages import Prepared
 
 BLANKED = 0.2  # of a row's values, in each view of it
 TEMPERATURE = 0.3
 PROJECTION = 32
 
 
-def self_supervise(run: Run, encoder: nn.Module, pretext: Pretext, epochs: int) -> None:
-    """Trains `encoder`, which stands on `run.encoder`, in place."""
-    stream, rows = run.stream(f"pretext {len(run.encoder)}"), run.rows
-    x = torch.cat([features_at(run, rows.alignment.positions[rows.train]), spare_rows(run).x])
-    below = nn.Sequential(*run.encoder).eval()
+def self_supervise(stage: Prepared, encoder: nn.Module, pretext: str, epochs: int) -> None:
+    """Trains `encoder`, which stands on `stage.encoder`, in place."""
+    stream, rows = stage.stream(f"pretext {len(stage.encoder)}"), stage.rows
+    x = torch.cat([features_at(stage, rows.common.places(rows.train)), spare_rows(stage).x])
+    below = nn.Sequential(*stage.encoder).eval()
     with torch.no_grad():
         x = torch.cat([below(chunk) for chunk in x.split(2048)])
         width = encoder.eval()(x[:2])[0].numel()
@@ -36,7 +35,7 @@ def self_supervise(run: Run, encoder: nn.Module, pretext: Pretext, epochs: int) 
         return _contrast(model.embed(_blank(x[torch.cat([places, graph[places, chosen]])], stream)))
 
     top = linear(width, x[0].numel() if graph is None else PROJECTION, stream)
-    fit(run, "Pre-training", nn.Sequential(encoder, nn.Flatten(), top), loss, steps_for(len(x), epochs))
+    fit(stage, "Pre-training", nn.Sequential(encoder, nn.Flatten(), top), loss, steps_for(len(x), epochs))
 
 
 def _blank(x: Tensor, stream: Stream) -> Tensor:

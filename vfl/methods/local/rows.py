@@ -6,12 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from parties.errors import InputError
-from vfl.plan.outline import Task
-from vfl.training.rows import Indices
-from vfl.training.run import Run
+from vfl.networks.stages import Prepared
+from vfl.runtime.rowset import Indices
 
 
 @dataclass(frozen=True)
@@ -22,34 +20,34 @@ class Spare:
     y: Tensor
 
 
-def spare_rows(run: Run, *, unlabelled_common: bool = True) -> Spare:
+def spare_rows(stage: Prepared, *, unlabelled_common: bool = True) -> Spare:
     """The rows that a partner lacks, and the common ones with no label. Never a validation row."""
-    table, rows = run.session.table, run.rows
+    table, rows = stage.session.table, stage.rows
     free = table.representative == np.arange(len(table))
-    free[rows.alignment.positions] = False
-    free[rows.alignment.positions[rows.unlabelled]] = unlabelled_common
+    free[rows.common.places()] = False
+    free[rows.common.places(rows.unlabelled)] = unlabelled_common
     places = np.flatnonzero(free)
-    places = places[run.stream("spare rows").permutation(len(places))]
-    known = _has_label(run, places)
+    places = places[stage.stream("spare rows").permutation(len(places))]
+    known = _has_label(stage, places)
     y = rows.target.encode(table, places[known]) if rows.target else np.empty(0)
-    return Spare(features_at(run, np.concatenate([places[known], places[~known]])), torch.tensor(y))
+    return Spare(features_at(stage, np.concatenate([places[known], places[~known]])), torch.tensor(y))
 
 
-def features_at(run: Run, places: Indices) -> Tensor:
-    return torch.from_numpy(run.rows.preprocessor.transform(run.session.table, places))
+def features_at(stage: Prepared, places: Indices) -> Tensor:
+    return torch.from_numpy(stage.rows.preprocessor.transform(stage.session.table, places))
 
 
-def unlabelled_common(run: Run) -> Tensor:
-    return features_at(run, run.rows.alignment.positions[run.rows.unlabelled])
+def unlabelled_common(stage: Prepared) -> Tensor:
+    return features_at(stage, stage.rows.common.places(stage.rows.unlabelled))
 
 
-def _has_label(run: Run, places: Indices) -> NDArray[np.bool_]:
+def _has_label(stage: Prepared, places: Indices) -> NDArray[np.bool_]:
     """A class that no common row has is no class of the model, and counts as no label."""
-    table, target = run.session.table, run.rows.target
+    table, target = stage.session.table, stage.rows.target
     if target is None or table.labels is None:
         return np.zeros(len(places), bool)
     codes = table.labels.cells.codes[places]
-    if target.task == "regression":
+    if not target.classes:
         return np.asarray((codes >= 0) & np.isfinite(table.labels.numbers[codes]))
     usable = []
     for code, first in zip(*np.unique(codes, return_index=True), strict=True):
@@ -61,25 +59,6 @@ def _has_label(run: Run, places: Indices) -> NDArray[np.bool_]:
     return np.isin(codes, usable)
 
 
-def as_targets(run: Run, y: Tensor) -> Tensor:
-    """Labels in the form of `link`'s results."""
-    if run.goal.task == "multiclass":
-        return functional.one_hot(y.long(), run.goal.outputs).float()
-    return y.float()[:, None]
-
-
-def link(task: Task, outputs: Tensor) -> Tensor:
-    """A model's outputs as soft targets: probabilities, or standardised values."""
-    if task == "regression":
-        return outputs
-    return outputs.sigmoid() if task == "binary" else outputs.softmax(dim=1)
-
-
-def soft_loss(task: Task, outputs: Tensor, targets: Tensor, class_weights: Tensor | None = None) -> Tensor:
-    """`Objective.loss`, for soft targets."""
-    if task == "regression":
-        return functional.mse_loss(outputs, targets) / 2
-    if task == "binary":
-        outputs = torch.cat([torch.zeros_like(outputs), outputs], dim=1)
-        targets = torch.cat([1 - targets, targets], dim=1)
-    return functional.cross_entropy(outputs, targets, weight=class_weights)
+def as_targets(stage: Prepared, y: Tensor) -> Tensor:
+    """Labels in the form of the link's results."""
+    return torch.from_numpy(stage.loss.targets(y.numpy())).float()

@@ -1,0 +1,1 @@
+"""Secure aggregation: pairwise masks, sums that survive dropouts, and Shamir's sharing."""

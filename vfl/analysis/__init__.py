@@ -1,0 +1,5 @@
+"""Questions about a job or its model: what each partner is worth, and what each level costs."""
+
+from vfl.lazy import submodules
+
+__getattr__ = submodules(__name__)

@@ -1,0 +1,105 @@
+"""One party's view of a network's training: its own data, its state and its messages."""
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from parties.net.channel import Record
+from vfl.audit.knowledge import Floats, Rows
+from vfl.audit.reading import read
+from vfl.plan.shapes import ModelShapes
+
+
+@dataclass
+class Step:
+    """One batch in one epoch."""
+
+    epoch: int
+    number: int  # of updates before it, which seeds any dropout
+    rows: Rows
+    records: list[Record] = field(default_factory=list)  # but for those that are uniformly random
+    rate: float = 0.0  # the learning rate that the terms give
+    weights: list[Tensor] = field(default_factory=list)  # the party's trained ones, before the update,
+    gradients: list[Tensor] = field(default_factory=list)  # and their gradient, where the level opens it
+    # At the active party, where embeddings are visible: each passive party's (or their masked sum), and δ.
+    embeddings: list[Tensor] = field(default_factory=list)
+    deltas: list[Tensor] = field(default_factory=list)
+
+
+@dataclass
+class AttackerView:
+    """All that one party holds after a run, and so all that an attack by it may use."""
+
+    name: str
+    shapes: ModelShapes
+    additive: bool  # aggVFL
+    seed: int
+    inputs: NDArray[np.float32]  # of the attacked rows, as the bottom takes them
+    validation_inputs: NDArray[np.float32]
+    linked: bool = False  # each row holds several candidates
+    steps: list[Step] = field(default_factory=list)
+    opaque: int = 0  # messages that were ciphertexts, or could not be told from uniform noise
+    bottom: nn.Module | None = None  # as trained, where the level gives it to its owner
+    weight_decay: float = 0.0
+    predictions: Floats | None = None  # the active party's, for the validation rows
+    # Batches beyond the attacked ones are never scored, but an attacker learns from them too.
+    other_inputs: NDArray[np.float32] | None = None
+    other_steps: list[Step] = field(default_factory=list)
+
+    @cached_property
+    def whole(self) -> "AttackerView":
+        """The view of every batch that was recorded. The attacked rows come first."""
+        if self.other_inputs is None or not self.other_steps:
+            return self
+        steps = sorted([*self.steps, *self.other_steps], key=lambda step: (step.epoch, step.number))
+        inputs = np.concatenate([self.inputs, self.other_inputs])
+        return dataclasses.replace(self, inputs=inputs, steps=steps, other_inputs=None, other_steps=[])
+
+    @property
+    def x(self) -> Floats:
+        return self._flat(self.inputs)
+
+    @property
+    def x_validation(self) -> Floats:
+        return self._flat(self.validation_inputs)
+
+    def _flat(self, inputs: NDArray[np.float32]) -> Floats:
+        own = inputs[:, 0, :-1] if self.linked else inputs
+        return own.reshape(len(own), int(np.prod(own.shape[1:])))
+
+    @property
+    def series(self) -> list[Floats]:
+        """For each kind of message that speaks of single rows: (epochs, rows, values), NaN where unseen."""
+        return self._read[0]
+
+    @property
+    def unplaced(self) -> int:
+        """How many shares were not uniform, and yet could not be matched to a batch's rows."""
+        return self._read[1]
+
+    @cached_property
+    def _read(self) -> tuple[list[Floats], int]:
+        series: dict[object, dict[int, Floats]] = {}
+        unplaced = 0
+        for step in self.steps:
+            readings, lost = read(step.records, len(step.rows))
+            unplaced += lost
+            seen: Counter[object] = Counter()
+            for reading in readings:
+                kind = reading.source, reading.values.shape[1]
+                seen[kind] += 1
+                epochs = series.setdefault((kind, seen[kind]), {})
+                if step.epoch not in epochs:
+                    epochs[step.epoch] = np.full((len(self.inputs), kind[1]), np.nan, np.float32)
+                epochs[step.epoch][step.rows] = reading.values
+        return [np.stack(list(epochs.values())) for epochs in series.values()], unplaced
+
+    def as_at_p2(self) -> "AttackerView":
+        """A passive party's view at P2, derived from its view at P1: the batch gradients, and no row's δ."""
+        steps = [dataclasses.replace(step, records=[]) for step in self.steps]
+        return dataclasses.replace(self, steps=steps, opaque=0)

@@ -1,0 +1,177 @@
+"""From a party's table to its modules and the plan: the messages before training.
+
+Assumes:  parties follow the protocol.
+Reveals:  the kind of task, and the kinds and sizes of every party's trained layers, to all data holders.
+"""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import torch
+
+from parties.errors import InputError
+from parties.net import ACTIVE, PASSIVE, Json, Message
+from vfl.defenses.chain import DefenseChain
+from vfl.networks import checkpoint1
+from vfl.networks.learner import TrainingData
+from vfl.networks.modules.layers import shapes_of
+from vfl.networks.modules.model import Model
+from vfl.networks.rarity import rarity
+from vfl.networks.role import LevelContext, protocol_of
+from vfl.networks.stages import Prepared
+from vfl.objectives.losses import Loss, Task, loss_for
+from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
+from vfl.plan.batches import Plan, make_plan
+from vfl.plan.shapes import LayerShapes, ModelShapes
+from vfl.plan.terms import NetworkTerms
+from vfl.runtime.rows import common_rows
+from vfl.runtime.session import TrainingSession
+from vfl.store import schemas
+
+
+@dataclass(frozen=True)
+class Goal:
+    task: Task
+    outputs: int
+
+
+GOAL = Message("goal", ACTIVE, PASSIVE, Json(Goal))
+OUTLINE = Message("outline", PASSIVE, ACTIVE, Json(LayerShapes))
+SHAPES = Message("shapes", ACTIVE, PASSIVE, Json(ModelShapes))
+
+MAX_OUTPUTS = 1 << 16
+_LEAST_CURVATURE, _LARGEST_SCALE = 0.05, 100.0  # the first is that of a class with about 5% of the rows
+
+
+def prepare(session: TrainingSession, defense_chain: DefenseChain) -> Prepared:
+    """Aligns, and prepares this party's rows."""
+    net, spec, terms = session.net, session.spec, cast(NetworkTerms, session.spec.terms)
+    rows = common_rows(session, rarity(terms, net.roster, spec.party, spec.modules))
+    x, x_validation = (
+        rows.common.features(rows.preprocessor, session.table, indices, spec.folder)
+        for indices in (rows.train, rows.validation)
+    )
+    trained, held_out = (
+        [array for array in arrays if array is not None]
+        for arrays in ((x, rows.y_train), (x_validation, rows.y_validation))
+    )
+    seed, _ = session.begin(np.array(x.shape), *trained, held_out=held_out)
+    y = None
+    if rows.target:
+        goal, y = Goal(cast(Task, rows.target.task), rows.target.outputs), torch.tensor(rows.y_train)
+        for peer in net.passives:
+            peer.send(GOAL, goal)
+    elif not 0 < (goal := net.active.recv(GOAL)).outputs <= MAX_OUTPUTS:
+        raise net.active.broke_protocol("its number of classes is out of range")
+    data = TrainingData(x, x_validation, rows.target, y, rows.y_validation)
+    return Prepared(
+        session=session,
+        terms=terms,
+        rows=rows,
+        data=data,
+        loss=loss_for(goal.task, goal.outputs),
+        defense_chain=defense_chain,
+        seed=seed,
+        bottom=spec.party.bottom,
+        head=spec.modules.get("head"),
+    )
+
+
+def weigh_classes(stage: Prepared) -> Prepared:
+    """By the labels that training will see, which a defence may have randomised."""
+    target, y, asked = stage.rows.target, stage.rows.y_train, stage.terms.class_weight
+    if target is None or y is None or asked is None:
+        return stage
+    return replace(stage, loss=stage.loss.weighted(target.weights(asked, y)))
+
+
+def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
+    """Builds this party's modules, learns the others' shapes, and settles the plan.
+
+    The list says what too small batches give away of this party's data.
+    """
+    net, terms, stream = stage.net, stage.terms, stage.stream("weights")
+    bottom, sample = stage.build_bottom(stream)
+    own, head = shapes_of(bottom, sample), None
+    if net.is_active:
+        bottoms = {net.name: own} | {peer.peer: peer.recv(OUTLINE) for peer in net.passives}
+        _check_sizes(terms, stage.loss.outputs, bottoms)
+        head, head_shapes = stage.build_head(bottoms, stream)
+        shapes = ModelShapes(stage.loss.task, stage.loss.outputs, bottoms, head_shapes)
+    else:
+        net.active.send(OUTLINE, own)
+        shapes = net.active.recv(SHAPES)
+        if tuple(shapes.bottoms) != net.roster.holders or shapes.bottoms[net.name] != own:
+            raise net.active.broke_protocol("its shapes are not those of this run")
+    plan = _plan(stage, shapes)
+    exposed = _apply_batch_rule(stage, shapes, plan)
+    for peer in net.passives if net.is_active else []:
+        peer.send(SHAPES, shapes)
+    additive, tuning = terms.additive, stage.tuning(plan)
+    model = Model(bottom, head, additive=additive, tuning=tuning, seed=terms.random_state)
+    model.candidates = stage.rows.common.has_candidates
+    context = LevelContext(
+        net, stage.session.workers, terms, shapes, model, _paced_loss(stage), stage.defense_chain, stage.head
+    )
+    return context, plan, exposed
+
+
+def _paced_loss(stage: Prepared) -> Loss:
+    """A rare class flattens the loss, and SGD on shares would stop far short of its minimum.
+
+    The rate is public and the classes' frequencies are not, so the active party scales its loss instead.
+    """
+    terms, loss, y = stage.terms, stage.loss, stage.data.y
+    is_tuned = terms.learning_rate or terms.l1 or terms.weight_decay is not None
+    if y is None or not terms.level.shares_optimizer or is_tuned or stage.session.resumes_format_1:
+        return loss
+    weights = loss.row_weights(y.numpy())
+    curvature = weights.mean() * loss.hessian(loss.start(y.numpy(), weights)[None]).max()
+    scale = min(_LEAST_CURVATURE / curvature, _LARGEST_SCALE / loss.largest_weight)
+    return loss.weighted(np.full(loss.classes, scale)) if scale > 1 else loss
+
+
+def _plan(stage: Prepared, shapes: ModelShapes) -> Plan:
+    terms, roster, settled, rows = stage.terms, stage.net.roster, stage.session.settled, len(stage.data.x)
+    defaults = protocol_of(terms.level).defaults(terms, shapes)
+    if settled.plan is not None:
+        return schemas.read_plan(settled.plan)
+    if stage.session.resumes_format_1:
+        plan = checkpoint1.plan(terms, roster, shapes, rows, defaults)
+    else:
+        plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
+    settled.plan = schemas.write_plan(plan)
+    return plan
+
+
+def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[str]:
+    """The active party guards its labels from every passive party. On shares, each guards against all."""
+    net, terms, y = stage.net, stage.terms, stage.data.y
+    if not (net.is_active or terms.level.on_shares):
+        return []
+    classes = [] if y is None or not shapes.loss.classes else torch.bincount(y).tolist()
+    found = exposures(terms, net.roster, shapes, plan, classes)
+    exposed = [text for name, text in found.items() if name != net.name]
+    if terms.allow_small_batches:
+        return exposed
+    plain = plain_widths(terms, net.roster, shapes)
+    for name in sorted(plain.keys() - {net.name}, key=lambda name: -plain[name]):
+        check_batch_rule(plan, name, plain[name])
+    stage.session.warn(exposed)
+    return exposed
+
+
+def _check_sizes(terms: NetworkTerms, outputs: int, bottoms: dict[str, LayerShapes]) -> None:
+    sizes = {name: bottom.outputs for name, bottom in bottoms.items()}
+    listed = ", ".join(f'"{name}" {size}' for name, size in sizes.items())
+    if terms.additive and set(sizes.values()) != {outputs}:
+        raise InputError(
+            f"In aggVFL every bottom gives the task's {outputs} output(s); these give: {listed}. "
+            f"End each with nn.LazyLinear({outputs})."
+        )
+    if terms.combine == "sum" and len(set(list(sizes.values())[1:])) > 1:
+        raise InputError(
+            f"The passive parties' embeddings are added, so they need one size; the bottoms give: {listed}. "
+            'Make them equal, or set combine = "concat".'
+        )

@@ -1,0 +1,171 @@
+"""The family of splitVFL and aggVFL: see `vfl.runtime.family`."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import TypeVar, cast
+
+from parties.errors import InputError
+from parties.net import Roster
+from parties.party import Holder
+from vfl.compat.hooks import hooks_of
+from vfl.networks import learner, prediction
+from vfl.networks.assembly import build, prepare, weigh_classes
+from vfl.networks.baseline import train_baseline
+from vfl.networks.defending import Defended, chain_of, check_defenses, disclose_defenses
+from vfl.networks.method import Hooks, Method
+from vfl.networks.modules.building import DEFAULT_HEAD, stand_in
+from vfl.networks.modules.layers import flatten, split_frozen
+from vfl.networks.role import ModuleDesign, protocol_of
+from vfl.networks.stages import Built, Prepared, Trained
+from vfl.objectives.metrics import Metrics
+from vfl.plan.batch_rule import least_rows, widths
+from vfl.plan.batches import Plan
+from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, Topic, active_learns, limits
+from vfl.plan.events import Progress
+from vfl.plan.terms import Modules, NetworkTerms
+from vfl.runtime.loop import EpochTracker
+from vfl.runtime.rows import check_roles, disclose_rows
+from vfl.runtime.session import Fitted, TrainingSession
+from vfl.runtime.undertraining import few_steps, poor_result
+
+scorer = prediction.NetworkScorer
+local_model = prediction.local_model
+
+_Stage = TypeVar("_Stage", bound=Prepared)
+
+
+def check(terms: NetworkTerms, roster: Roster, party: Holder, modules: Modules) -> None:
+    check_roles(terms, roster, party)
+    if terms.early_stopping and terms.level.on_shares:
+        raise InputError(
+            f"{terms.level.name} opens no loss in training, so it cannot stop early. Set epochs, or use P2."
+        )
+    if terms.align.top_k > 1 and not terms.level.exchanges_plainly:
+        raise InputError('One-to-many linkage (top_k above 1) runs at P1. Set level = "P1", or top_k = 1.')
+    head = []
+    if party.name == roster.active and not terms.additive:
+        given = modules.get("head")
+        head = list(flatten(stand_in(DEFAULT_HEAD if given is None else given, "The head")))
+    passes_through = party.bottom is None and party.name == roster.active and not terms.additive
+    bottom = (
+        [] if passes_through else split_frozen(stand_in(party.bottom, f'The bottom of "{party.name}"'))[1]
+    )
+    design = ModuleDesign(party.name, bottom, head, party.optimizer is not None, bool(party.defenses))
+    protocol_of(terms.level).check(terms, roster, design)
+    check_defenses(terms, roster, party)
+    for method in _methods(terms):
+        method.check(terms, roster)
+
+
+def train(session: TrainingSession) -> Fitted:
+    net, terms = session.net, cast(NetworkTerms, session.spec.terms)
+    methods: list[Hooks] = hooks_of(_methods(terms))
+    with net.phase("prepare"):
+        defended = Defended(prepare(session, chain_of(session.spec.party)))
+        prepared = _through(weigh_classes(defended.stage), [method.on_prepared for method in methods])
+        if not methods:
+            del session.table  # its prepared features are all that is needed now
+        context, plan, exposed = build(prepared)
+    terms = prepared.terms
+    if net.is_active:
+        session.warn(short_run(terms, plan))
+    tracker = EpochTracker(terms, plan.epochs, session, session.resumed)
+    defended.count_releases(tracker, plan)
+    with session.stage("train"):
+        role = protocol_of(terms.level).trainer(context, plan)
+        built = Built(**vars(prepared), context=context, plan=plan, role=role)
+        built = _through(built, [method.on_built for method in methods])
+        built.role.model.observers = built.observers
+        learner.train(built.role, built.data, built.plan, tracker)
+        if terms.level.on_shares:  # the one time that validation predictions are opened
+            tracker.history[-1] |= learner.validate(built.role, built.data)
+    with net.phase("conclude"):
+        trained = Trained(**vars(built)).reporting(**built.role.details())
+        trained = _through(trained, [method.on_trained for method in methods])
+        trained.role.close()
+    trained, baseline = _with_baseline(
+        dataclasses.replace(trained, data=defended.with_true_labels(trained.data))
+    )
+    rows = trained.rows
+    if trained.data.target and trained.data.y_validation is not None:
+        session.warn(poor_result(trained.data.target, trained.data.y_validation, tracker.metrics, baseline))
+    return Fitted(
+        dataclasses.replace(rows.preprocessor, unused=trained.unused_columns),
+        rows.target,
+        *prediction.stored_form(trained),
+        _disclosure(terms, net.roster, trained, limits(*exposed) + defended.facts()),
+        rows.counts,
+        tracker.history,
+        tracker.metrics,
+        baseline,
+        {"batch_size": trained.plan.smallest_batch, **rows.task, **defended.report(), **trained.details},
+    )
+
+
+def _through(stage: _Stage, hooks: Iterable[Callable[[_Stage], _Stage]]) -> _Stage:
+    for hook in hooks:
+        if type(result := hook(stage)) is not type(stage):
+            raise InputError(
+                f"{hook.__qualname__} returned {type(result).__name__}. A hook returns the stage that it was "
+                "given, or dataclasses.replace(stage, ...)."
+            )
+        stage = result
+    return stage
+
+
+def short_run(terms: NetworkTerms, plan: Plan) -> list[str]:
+    return few_steps(plan.epochs * plan.batches * terms.level.updates_per_step, plan.epochs)
+
+
+def disclose(terms: NetworkTerms, roster: Roster, parties: Iterable[Holder] = ()) -> Disclosure:
+    """Before any run. `parties` are those whose own defences the reader may know."""
+    return _disclosure(terms, roster, None, [fact for party in parties for fact in disclose_defenses(party)])
+
+
+def _disclosure(terms: NetworkTerms, roster: Roster, stage: Built | None, own: list[Fact]) -> Disclosure:
+    facts = disclose_rows(terms, roster, stage.rows.common.method if stage else None)
+    facts.append(
+        Fact(
+            EVERYONE,
+            "The agreed terms, each batch's rows, the kind of task and its number of classes, the kinds and "
+            "sizes of every party's trained layers (and so its number of prepared features), and how long "
+            "each step takes.",
+        )
+    )
+    facts += active_learns(roster, "The predictions for validation rows and for every row that it scores.")
+    facts += protocol_of(terms.level).disclose(terms, roster)
+    for method in _methods(terms):
+        facts += method.disclose(terms, roster)
+    if stage:
+        facts += _disclose_batches(stage)
+    elif terms.allow_small_batches and terms.level.gradient_receivers:
+        facts += limits("allow_small_batches is set: a small batch's gradient gives away its rows.")
+    model = "aggVFL" if terms.additive else "splitVFL"
+    return Disclosure.of(f"Who learns what: {model} at {terms.level.name}", facts + own)
+
+
+def _disclose_batches(stage: Built) -> list[Fact]:
+    roster, shapes, rows, facts = stage.net.roster, stage.context.shapes, stage.plan.smallest_batch, []
+    for name, width in widths(stage.terms, roster, shapes).items():
+        text = f'Each batch has {rows:,} rows or more, and gives "{name}" {width:,} equations in them.'
+        if rows < least_rows(roster, shapes, width):
+            text += " That is too few rows: treat them as exposed to that party."
+            topic = Topic.COLUMNS if name == roster.active else Topic.LABELS
+            facts.append(Fact(topic, f'In this run the batches are too small to hide rows from "{name}".'))
+        facts += limits(text)
+    return facts
+
+
+def _with_baseline(stage: Trained) -> tuple[Trained, Metrics]:
+    if not (stage.net.is_active and stage.terms.baseline):
+        return stage, {}
+    stage.net.notify(Progress("Training alone, to compare"))
+    module, metrics = train_baseline(stage)
+    # Where weights stay shared, the folder holds only shares unless a method was asked for more.
+    if stage.local_model is None and not stage.terms.level.keeps_weights_shared:
+        stage = dataclasses.replace(stage, local_model=module)
+    return stage, metrics
+
+
+def _methods(terms: NetworkTerms) -> tuple[Method, ...]:
+    return cast(tuple[Method, ...], terms.methods)

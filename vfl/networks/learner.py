@@ -1,0 +1,115 @@
+"""A network as the training loop drives it: the same epoch at every party and level."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from parties.data import Target
+from parties.errors import DivergedError
+from parties.net import Network
+from vfl.networks.modules.model import Arrays
+from vfl.networks.role import Batch, Predictor, Role
+from vfl.objectives.losses import Loss, Scores
+from vfl.objectives.metrics import Metrics, mean_loss, measure
+from vfl.plan.batches import Plan
+from vfl.plan.events import Progress
+from vfl.runtime.loop import EpochTracker, Learner, run_epochs
+
+PREDICTION_ROWS = 2048
+_BLOWN_UP = 100  # an epoch's mean loss; an untrained model's is near 1, or the log of the classes
+_BEST = "best."
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """One party's prepared rows. Only the active party has a target and labels."""
+
+    x: NDArray[np.float32]
+    x_validation: NDArray[np.float32]
+    target: Target | None = None
+    y: Tensor | None = None
+    y_validation: NDArray[Any] | None = None
+
+    def batch(self, plan: Plan, index: int, progress: float = 0.0) -> Batch:
+        rows = plan.batch(index)
+        return Batch(index, torch.tensor(self.x[rows]), None if self.y is None else self.y[rows], progress)
+
+
+class NetworkLearner(Learner):
+    def __init__(self, role: Role, data: TrainingData, plan: Plan, announce: bool) -> None:
+        self.role, self.data, self.plan, self.announce = role, data, plan, announce
+        self.best: Arrays = {}
+
+    def epoch(self, number: int) -> Metrics:
+        role, plan, net = self.role, self.plan, self.role.context.net
+        total, bytes_before, rounds_before = plan.epochs * plan.batches, _bytes(net), net.rounds
+        role.model.train()
+        losses = []
+        with net.phase("train"):
+            for step, index in enumerate(plan.order(number), start=number * plan.batches):
+                if (loss := role.step(self.data.batch(plan, index, step / total))) is not None:
+                    losses.append(loss)
+                if self.announce and net.is_active and step % max(1, total // 200) == 0:
+                    net.notify(Progress("Training", step + 1, total))
+            role.end_epoch()
+        traffic: Metrics = {"bytes": _bytes(net) - bytes_before, "rounds": net.rounds - rounds_before}
+        if not losses:
+            return traffic
+        check_loss(mean := float(np.mean(losses)), role.context.loss)
+        return {"loss": mean, **traffic}
+
+    def validate(self) -> Metrics:
+        return {} if self.role.context.terms.level.on_shares else validate(self.role, self.data)
+
+    def keep(self) -> None:
+        self.best = {_BEST + name: array for name, array in self.role.weights().items()}
+
+    def state(self) -> Arrays:
+        return self.role.state() | self.best
+
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self.best = {name: array for name, array in state.items() if name.startswith(_BEST)}
+        self.role.restore({name: array for name, array in state.items() if name not in self.best})
+
+
+def train(role: Role, data: TrainingData, plan: Plan, tracker: EpochTracker) -> None:
+    """Runs the loop, and leaves the role with the weights of the epoch that is kept."""
+    run_epochs(learner := NetworkLearner(role, data, plan, announce=tracker.session is not None), tracker)
+    if learner.best:
+        role.model.load({name.removeprefix(_BEST): array for name, array in learner.best.items()})
+    role.finish()
+
+
+def check_loss(mean: float, loss: Loss) -> None:
+    if mean > _BLOWN_UP * loss.largest_weight:
+        raise DivergedError(f"Training diverged: the loss rose to {mean:.3g}. Lower learning_rate.")
+
+
+def _bytes(net: Network) -> int:
+    return sum(peer.bytes_sent + peer.bytes_received for peer in net.channels.values())
+
+
+def validate(role: Role, data: TrainingData) -> Metrics:
+    """The validation loss and metrics at the active party; nothing elsewhere."""
+    role.model.eval()
+    with role.context.net.phase("validate"):
+        scores = predict(role, role.context.loss, data.x_validation)
+    if scores is None or data.target is None or data.y_validation is None:
+        return {}
+    loss = mean_loss(data.target, data.y_validation, scores)
+    return {"validation_loss": loss, **measure(data.target, data.y_validation, scores)}
+
+
+def predict(predictor: Predictor, loss: Loss, x: NDArray[np.float32]) -> Scores | None:
+    """Scores at the active party; None elsewhere, and for no rows."""
+    chunks = (
+        torch.from_numpy(np.array(x[start : start + PREDICTION_ROWS]))
+        for start in range(0, len(x), PREDICTION_ROWS)
+    )
+    outputs = [output for chunk in chunks if (output := predictor.predict(chunk)) is not None]
+    return np.concatenate([loss.scores(output) for output in outputs]) if outputs else None

@@ -1,0 +1,122 @@
+"""A trained network as JSON and tensors, and back again for prediction."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from parties.crypto.randomness import Stream
+from parties.data import Preprocessor, Table
+from parties.errors import InputError
+from parties.net import Network
+from parties.workers import Workers
+from vfl.defenses import resolve
+from vfl.defenses.chain import DefenseChain
+from vfl.networks import learner
+from vfl.networks.modules.building import build_module
+from vfl.networks.modules.layers import describe, flatten, rebuild
+from vfl.networks.modules.model import Arrays, Model, load_weights, weights_of
+from vfl.networks.protocols.visible import head_inputs
+from vfl.networks.role import LevelContext, protocol_of
+from vfl.networks.stages import Trained
+from vfl.objectives.losses import Scores
+from vfl.plan.options import to_json
+from vfl.plan.shapes import ModelShapes
+from vfl.plan.terms import Modules, NetworkTerms
+from vfl.runtime.family import LocalModel
+from vfl.runtime.rowset import Indices, RowSet
+from vfl.store import schemas
+from vfl.store.folders import PartyModel
+
+_LOCAL = "alone."
+
+
+def stored_form(stage: Trained) -> tuple[dict[str, object], Arrays]:
+    """`bottom` or `head` is null where only its owner's code can build it."""
+    weights = stage.role.weights()
+    model = {
+        "shapes": schemas.write_shapes(stage.context.shapes),
+        "encoder": describe(nn.Sequential(*stage.encoder)),
+        "bottom": describe(stage.context.model.bottom),
+        "head": describe(stage.context.model.head),
+        "defenses": to_json(stage.defense_chain.defenses),
+        "alone": None if stage.local_model is None else describe(stage.local_model),
+    }
+    if stage.local_target:
+        model["alone_target"] = stage.local_target.to_json()
+    if stage.local_model is not None and model["alone"] is not None:
+        own = weights_of(nn.Sequential(*flatten(stage.local_model)))
+        weights = weights | {_LOCAL + name: array for name, array in own.items()}
+    return model, weights
+
+
+def stored_model(terms: NetworkTerms, part: PartyModel, modules: Modules) -> tuple[Model, ModelShapes]:
+    """The part's modules in evaluation mode, with no weights loaded."""
+    shapes = schemas.read_shapes(part.model["shapes"])
+    if part.model["bottom"] is not None:
+        bottom = rebuild(part.model["bottom"])
+    else:
+        encoder = rebuild(part.model["encoder"]).eval()
+        sample = encoder(torch.zeros(2, *Preprocessor.from_json(part.preprocessor).shape))
+        bottom = nn.Sequential(*encoder, *_given(modules, part.name, sample))
+    if part.model["head"] is not None:
+        head = rebuild(part.model["head"])
+    else:
+        head = _given(modules, "head", torch.zeros(2, head_inputs(terms, shapes.bottoms)))
+    return Model(bottom, head, additive=terms.additive).eval(), shapes
+
+
+def _given(modules: Modules, key: str, sample: torch.Tensor) -> nn.Sequential:
+    if not isinstance(modules.get(key), nn.Module):
+        raise InputError(
+            f'This model was trained with your own module for "{key}", and a folder holds no code. '
+            f'Load it in Python with vfl.load(folder, modules={{"{key}": module}}).'
+        )
+    return build_module(modules[key], sample, 0, Stream(), f'The module for "{key}"')
+
+
+class NetworkScorer:
+    def __init__(
+        self,
+        net: Network,
+        workers: Workers,
+        terms: NetworkTerms,
+        part: PartyModel,
+        modules: Modules,
+    ) -> None:
+        self._model, shapes = stored_model(terms, part, modules)
+        self._preprocessor = Preprocessor.from_json(part.preprocessor)
+        self._loss = shapes.loss
+        # Only a passive party's defences act in prediction, so the active one needs none of their classes.
+        defense_chain = DefenseChain([] if net.is_active else resolve(part.model["defenses"]))
+        context = LevelContext(net, workers, terms, shapes, self._model, self._loss, defense_chain)
+        weights = {name: array for name, array in part.tensors.items() if not name.startswith(_LOCAL)}
+        self._predictor = protocol_of(terms.level).predictor(context, weights)
+
+    def prepare(self, table: Table, rows: RowSet) -> NDArray[np.float32]:
+        self._model.candidates = rows.has_candidates
+        return rows.features(self._preprocessor, table, np.arange(len(rows)))
+
+    def score(self, x: NDArray[np.float32]) -> Scores | None:
+        return learner.predict(self._predictor, self._loss, x)
+
+    def close(self) -> None:
+        self._predictor.close()
+
+
+def local_model(part: PartyModel) -> LocalModel | None:
+    if part.model["alone"] is None:
+        return None
+    module = rebuild(part.model["alone"]).eval().requires_grad_(False)
+    load_weights(module, {k.removeprefix(_LOCAL): v for k, v in part.tensors.items() if k.startswith(_LOCAL)})
+    preprocessor, loss = (
+        Preprocessor.from_json(part.preprocessor),
+        schemas.read_shapes(part.model["shapes"]).loss,
+    )
+
+    def score(table: Table, rows: Indices) -> Scores:
+        chunks = np.array_split(rows, len(rows) // learner.PREDICTION_ROWS + 1)
+        outputs = [module(torch.tensor(preprocessor.transform(table, chunk))) for chunk in chunks]
+        return loss.scores(torch.cat(outputs))
+
+    return score

@@ -1,0 +1,125 @@
+"""The stages of one party's training of a network. Each is immutable, and a hook returns a new one."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from parties.crypto.randomness import Stream, derive
+from parties.data import Target
+from parties.errors import InputError
+from parties.net import Network
+from vfl.defenses.chain import DefenseChain
+from vfl.networks.learner import TrainingData
+from vfl.networks.modules.building import DEFAULT_HEAD, build_module
+from vfl.networks.modules.layers import flatten, shapes_of
+from vfl.networks.modules.model import OptimizerConfig
+from vfl.networks.modules.observer import StepObserver
+from vfl.networks.protocols.visible import head_inputs
+from vfl.networks.role import LevelContext, Role
+from vfl.objectives.losses import Loss
+from vfl.plan.batches import Plan
+from vfl.plan.shapes import LayerShapes
+from vfl.plan.terms import NetworkTerms
+from vfl.runtime.rows import RowSplit
+from vfl.runtime.session import TrainingSession
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """The rows are aligned and encoded, and no module is built yet. Change it with `dataclasses.replace`."""
+
+    session: TrainingSession
+    terms: NetworkTerms
+    rows: RowSplit
+    data: TrainingData  # what the loop will train on
+    loss: Loss  # with class weights only at the active party
+    defense_chain: DefenseChain
+    seed: bytes  # secret, and the same for the same data and random_state
+    bottom: Any  # these two as the user gave them: a module, widths or None
+    head: Any
+    encoder: tuple[nn.Module, ...] = ()  # layers that go below the bottom
+    unused_columns: tuple[str, ...] = ()  # which prediction need not read
+    details: Mapping[str, object] = field(default_factory=dict)  # further keys of the report
+
+    @property
+    def net(self) -> Network:
+        return self.session.net
+
+    def stream(self, purpose: str) -> Stream:
+        """Repeatable randomness that no peer can reproduce. Not for masks or privacy noise."""
+        return Stream(derive(purpose, self.seed))
+
+    def reporting(self, **details: object) -> Self:
+        """This stage, with further keys for the report."""
+        return replace(self, details={**self.details, **details})
+
+    def build_bottom(self, stream: Stream) -> tuple[nn.Sequential, Tensor]:
+        """A fresh bottom over the encoder, and a sample of its input."""
+        linked = self.rows.common.has_candidates
+        sample = torch.tensor(self.data.x[:2, 0, :-1] if linked else self.data.x[:2])
+        encoder = copy.deepcopy(nn.Sequential(*self.encoder)).eval()
+        with torch.no_grad():
+            encoded = encoder(sample)
+        additive, given = self.terms.additive, self.bottom
+        if given is None and self.net.is_active and not additive:
+            # Its features go straight to the head.
+            given = nn.Flatten() if encoded.ndim > 2 else nn.Identity()
+        size = self.loss.outputs if additive else self.terms.embedding_size
+        bottom = build_module(given, encoded, size, stream, f'The bottom of "{self.net.name}"')
+        if additive and not isinstance(given, nn.Module):
+            self._start_at_class_frequencies(bottom[-1])
+        return nn.Sequential(*flatten(encoder), *bottom).eval(), sample
+
+    def build_head(
+        self, bottoms: dict[str, LayerShapes], stream: Stream
+    ) -> tuple[nn.Sequential, LayerShapes]:
+        outputs = self.loss.outputs
+        if self.terms.additive:
+            return nn.Sequential(), LayerShapes(outputs, outputs, ())
+        sample = torch.zeros(2, head_inputs(self.terms, bottoms))
+        head = build_module(
+            DEFAULT_HEAD if self.head is None else self.head, sample, outputs, stream, "The head"
+        )
+        if (found := shapes_of(head, sample, whole=True)).outputs != outputs:
+            raise InputError(
+                f"The head gives {found.outputs} values a row, and this {self.loss.task} task needs "
+                f"{outputs}. End it with nn.LazyLinear({outputs}), and no sigmoid or softmax."
+            )
+        if not isinstance(self.head, nn.Module):
+            self._start_at_class_frequencies(head[-1])
+        return head, found
+
+    def tuning(self, plan: Plan) -> OptimizerConfig:
+        terms, own = self.terms, self.session.spec.party.optimizer
+        return OptimizerConfig(
+            plan.learning_rate, terms.learning_rate_decay, plan.weight_decay, terms.l1, own
+        )
+
+    def _start_at_class_frequencies(self, last: nn.Module) -> None:
+        """A rare class's log-odds lie further from zero than a short run can move a bias."""
+        if self.data.y is not None and self.loss.classes and isinstance(last, nn.Linear):
+            y = self.data.y.numpy()
+            with torch.no_grad():
+                last.bias.add_(torch.tensor(self.loss.start(y, self.loss.row_weights(y), prior=0.5)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Built(Prepared):
+    """The modules exist, all parties have settled the plan, and the level has made this party's role."""
+
+    context: LevelContext
+    plan: Plan
+    role: Role  # what the loop will drive
+    observers: tuple[StepObserver, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trained(Built):
+    """Training is over, and `role.predict` still works."""
+
+    local_model: nn.Module | None = None  # of this party's own columns, for its folder
+    local_target: Target | None = None  # what that model predicts, at a party without labels

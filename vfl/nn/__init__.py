@@ -1,1 +1,0 @@
-"""The torch side of a party: its modules, their first weights, its optimiser and the loss."""

@@ -1,0 +1,82 @@
+"""What every command does around its own protocol: open the party, and end in step. It is quick to import."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from parties.files import occupy
+from parties.net import ACTIVE, PASSIVE, Array, Message, Network
+from parties.net.ledger import Ledger
+from parties.party import Holder
+from parties.workers import Workers, limit_threads, open_workers
+from vfl.plan.events import Notice
+from vfl.plan.handshake import shake_hands
+
+READY = Message("ready", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
+
+_READERS = ("predict", "serve")  # the commands that need not write in the folder
+
+
+@dataclass(frozen=True)
+class OpenParty:
+    workers: Workers
+    offer: int  # the place of the terms that were agreed
+
+
+@contextmanager
+def open_party(
+    net: Network,
+    party: Holder,
+    command: str,
+    *offers: Mapping[str, object],
+    folder: Path | None,
+    exclusive: bool = False,
+) -> Iterator[OpenParty]:
+    """A data holder that keeps its ledger, has agreed on one of the `offers` of terms, and has its workers.
+
+    Args:
+        exclusive: the command stores a run in `folder`, so no other may use it meanwhile.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(limit_threads(party.threads))
+        if folder and command in _READERS and not os.access(folder, os.W_OK):
+            net.notify(Notice(f"{folder} is read-only, so no ledger is kept."))
+        elif folder:
+            stack.enter_context(_keep_ledger(net, folder, command))
+        if folder and exclusive:
+            stack.enter_context(occupy(folder))
+        offer = shake_hands(net, command, *offers)
+        yield OpenParty(stack.enter_context(open_workers(party.threads, party.scheduler)), offer)
+
+
+def barrier(net: Network, commit: Callable[[], None] = lambda: None) -> None:
+    """Returns once every data holder has called it. Each then runs `commit`, the active party first."""
+    nothing = np.empty(0, np.uint8)
+    if net.is_active:
+        for peer in net.passives:
+            peer.recv(READY, 0)
+        commit()
+        for peer in net.passives:
+            peer.send(READY, nothing)
+    else:
+        net.active.send(READY, nothing)
+        net.active.recv(READY, 0)
+        commit()
+
+
+@contextmanager
+def _keep_ledger(net: Network, folder: Path, command: str) -> Iterator[None]:
+    """One file for each attempt, so that none replaces another."""
+    name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{command}-{secrets.token_hex(2)}.jsonl"
+    with Ledger(folder / "ledgers" / name) as ledger:
+        net.traffic.taps.append(ledger)
+        try:
+            yield
+        finally:
+            net.traffic.taps.remove(ledger)

@@ -1,0 +1,177 @@
+"""One party's side of prediction, for any kind of model."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parties.data import Preprocessor, Table, Target, load
+from parties.errors import InputError
+from parties.net import Network
+from parties.net.view import View
+from parties.party import Holder
+from parties.workers import limit_threads
+from vfl.objectives.losses import Scores
+from vfl.plan.events import Notice, Progress
+from vfl.plan.terms import Modules, Terms
+from vfl.runtime.dealer import call_dealer, record_view
+from vfl.runtime.family import Family, LocalModel, Scorer, ScoresJointly
+from vfl.runtime.party import barrier, open_party
+from vfl.runtime.rows import align
+from vfl.runtime.rowset import Indices, RowSet
+from vfl.store.folders import PartyModel
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class PredictSpec:
+    """What one party needs to score its new rows."""
+
+    load_family: Callable[[], Family]
+    terms: Terms
+    part: PartyModel
+    party: Holder  # with the new rows
+    modules: Modules
+    folder: Path | None = None  # this party's own, for the ledger
+    fallback: bool = False
+    record: bool = False
+    others: tuple[PredictSpec, ...] = ()  # for a passive party's staged parts: the active party names the run
+    classes: tuple[type, ...] = ()  # of options that are stored by kind, so that a party's process has them
+
+    def read(self) -> Table:
+        party, preprocessor = self.party, Preprocessor.from_json(self.part.preprocessor)
+        return load(
+            party.data, party.spec, self.terms.ids, name=party.name, ids=party.ids, preprocessor=preprocessor
+        )
+
+    def agreed(self) -> dict[str, object]:
+        return {**self.terms.agreed(), "run_id": self.part.run_id}
+
+    def local_model(self) -> LocalModel | None:
+        """The active party's model for rows that its partners lack, if it was asked for."""
+        if not self.fallback or self.part.target is None:
+            return None
+        if (model := self.load_family().local_model(self.part)) is None:
+            raise InputError(
+                f'This model has no fallback on the columns of "{self.part.name}" alone. '
+                'Train it with methods = ["distill"], or predict without --fallback.'
+            )
+        return model
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Aligned parties, ready to score their common rows."""
+
+    rows: RowSet
+    x: NDArray[Any]
+    scorer: Scorer
+
+    def score(self, common: Indices | slice) -> Scores | None:
+        """Every holder calls this with the same common rows. Only the active party gets scores."""
+        return self.scorer.score(self.x[common])
+
+
+@dataclass(frozen=True)
+class Scored:
+    frame: pd.DataFrame | None
+    view: View | None
+
+
+@contextmanager
+def open_scoring(spec: PredictSpec, table: Table | None, net: Network, command: str) -> Iterator[Scoring]:
+    """Without `table`, the party reads its own once it knows which run scores."""
+    offers = (spec, *spec.others)
+    with open_party(
+        net, spec.party, command, *(offer.agreed() for offer in offers), folder=spec.folder
+    ) as opened:
+        spec = offers[opened.offer]
+        party, terms, family = spec.party, spec.terms, spec.load_family()
+        if not isinstance(family, ScoresJointly):
+            raise InputError(
+                f'Every party holds the whole of model = "{terms.model}", so there is no partner to score '
+                f"with. Score a file alone: vfl predict DIR --data {spec.part.name}=FILE --out scores.csv."
+            )
+        call_dealer(net, terms.level.on_shares)
+        table = _read(spec, net) if table is None else table
+        with net.phase("align"):
+            rows = align(net, opened.workers, party, table, dataclasses.replace(terms.align, min_overlap=0))
+        with limit_threads(party.threads), net.phase("predict"):  # again, for the family's libraries
+            scorer = family.scorer(net, opened.workers, terms, spec.part, spec.modules)
+            yield Scoring(rows, scorer.prepare(table, rows), scorer)
+            scorer.close()
+            barrier(net)
+
+
+def _read(spec: PredictSpec, net: Network) -> Table:
+    with limit_threads(spec.party.threads):
+        table = spec.read()
+    for note in table.notes:
+        net.notify(Notice(note))
+    return table
+
+
+def predict_party(spec: PredictSpec, net: Network) -> Scored:
+    """A data holder's whole program. The active party gets one row for each of its table's."""
+    view = record_view(net) if spec.record else None
+    net.notify(Progress("Reading"))
+    fallback, table = spec.local_model(), None if spec.others else _read(spec, net)
+    with open_scoring(spec, table, net, "predict") as scoring:
+        if table is not None and net.is_active and not len(scoring.rows) and fallback is None:
+            raise InputError(
+                f"No ID of {table.source} is common to all parties, so no row can be scored. "
+                f"{table.id_hint()} Or score from this party's columns alone with --fallback."
+            )
+        net.notify(Progress("Scoring"))
+        scores = scoring.score(slice(None))
+    if table is None or not net.is_active:
+        return Scored(None, view)
+    rows = np.arange(len(table))
+    found = common_index(table, scoring.rows)
+    scores = None if scores is None else scores[found[found >= 0]]
+    return Scored(score_frame(spec.part, table, rows, found >= 0, scores, fallback), view)
+
+
+def common_index(table: Table, rows: RowSet) -> Indices:
+    """For each row of the table, the common row whose score it takes, or -1."""
+    index = np.full(len(table) + 1, -1)  # the spare last entry answers for -1
+    index[rows.places()] = np.arange(len(rows))
+    return np.where(index[:-1] >= 0, index[:-1], index[table.representative])
+
+
+def score_frame(
+    part: PartyModel,
+    table: Table,
+    rows: Indices,
+    matched: NDArray[np.bool_],
+    scores: Scores | None,
+    fallback: LocalModel | None = None,
+) -> pd.DataFrame:
+    """The output for some of the table's rows. `scores` are those of `rows[matched]`."""
+    import pandas as pd
+
+    assert part.target is not None
+    target = Target.from_json(part.target)
+    values = np.zeros((len(rows), len(target.classes) or 1))
+    status = np.where(matched, "ok", "fallback" if fallback else "unmatched")
+    if scores is not None:
+        values[matched] = scores
+    if fallback and not matched.all():
+        values[~matched] = fallback(table, rows[~matched])
+    decoded = target.decode(values).reset_index(drop=True)
+    if (unscored := status == "unmatched").any():
+        # Nullable types keep a class 1 from turning into 1.0 beside an empty cell.
+        if decoded["prediction"].dtype.kind in "iub":
+            decoded["prediction"] = decoded["prediction"].convert_dtypes()
+        decoded = decoded[~unscored].reindex(decoded.index)
+    ids = table.id_frame().iloc[rows].reset_index(drop=True)
+    return table.indexed(pd.concat([ids, pd.DataFrame({"status": status}), decoded], axis=1), rows)

@@ -1,0 +1,111 @@
+"""The rows that all parties hold, as one party may use them. Models reach their rows only through this."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import psi
+from parties.data import Preprocessor, Table
+from parties.errors import InputError
+from vfl.compat.members import ReleasedRowSet
+
+IN_MEMORY_BYTES = 256 << 20  # larger prepared features go to a file
+_CHUNK_VALUES = 1 << 22
+
+Indices = NDArray[np.int64]
+Features = NDArray[np.float32]
+
+
+class RowSet(ABC):
+    """The common rows, numbered from 0 in an order that all parties share."""
+
+    method: str  # of the alignment that found them
+    has_candidates = False  # each row holds several of this party's, each with a weight as its last feature
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def places(self, rows: Indices | slice = slice(None)) -> Indices:
+        """Where some common rows lie in this party's table."""
+
+    @abstractmethod
+    def table_size(self, party: str) -> int:
+        """The number of IDs that another party brought."""
+
+    def features(
+        self, preprocessor: Preprocessor, table: Table, rows: Indices, spill: Path | None = None
+    ) -> Features:
+        """The prepared features of some common rows. A large array lies in a nameless file in `spill`."""
+        return prepared_features(preprocessor, table, self.places(rows), spill)
+
+
+class RevealedRows(RowSet, ReleasedRowSet):
+    """Rows of which each party knows which of its own they are."""
+
+    def __init__(self, alignment: psi.Alignment) -> None:
+        self.alignment, self.method = alignment, alignment.method
+
+    def __len__(self) -> int:
+        return len(self.alignment.positions)
+
+    def places(self, rows: Indices | slice = slice(None)) -> Indices:
+        return self.alignment.positions[rows]
+
+    def table_size(self, party: str) -> int:
+        return self.alignment.sizes[party]
+
+
+class LinkedRows(RevealedRows):
+    """Rows of one-to-many linkage, at the party that has several candidates for each."""
+
+    has_candidates = True
+
+    def features(
+        self, preprocessor: Preprocessor, table: Table, rows: Indices, spill: Path | None = None
+    ) -> Features:
+        candidates, weights = self.alignment.candidates, self.alignment.weights
+        assert candidates is not None and weights is not None
+        out = _allocate((len(rows), candidates.shape[1], preprocessor.shape[0] + 1), spill)
+        for chunk in _chunks(out):
+            each = preprocessor.transform(table, candidates[rows[chunk]].reshape(-1))
+            out[chunk, :, :-1] = each.reshape(*out[chunk].shape[:2], -1)
+            out[chunk, :, -1] = weights[rows[chunk]]
+        return out
+
+
+def row_set(alignment: psi.Alignment) -> RevealedRows:
+    return RevealedRows(alignment) if alignment.candidates is None else LinkedRows(alignment)
+
+
+def prepared_features(
+    preprocessor: Preprocessor, table: Table, places: Indices, spill: Path | None = None
+) -> Features:
+    """The features of some rows of a table, made a chunk at a time."""
+    out = _allocate((len(places), *preprocessor.shape), spill)
+    for chunk in _chunks(out):
+        out[chunk] = preprocessor.transform(table, places[chunk])
+    return out
+
+
+def _chunks(out: Features) -> list[slice]:
+    step = max(1, _CHUNK_VALUES // max(1, int(np.prod(out.shape[1:]))))
+    return [slice(start, start + step) for start in range(0, len(out), step)]
+
+
+def _allocate(shape: tuple[int, ...], folder: Path | None) -> Features:
+    size = 4 * int(np.prod(shape))
+    if size <= IN_MEMORY_BYTES:
+        return np.empty(shape, np.float32)
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            for start in range(0, size, _CHUNK_VALUES):  # a full disk must fail here, not as a signal later
+                file.write(bytes(min(_CHUNK_VALUES, size - start)))
+            file.flush()
+            return np.memmap(file, np.float32, "r+", shape=shape)
+    except OSError as error:
+        place = folder or tempfile.gettempdir()
+        raise InputError(f"Prepared features need {size >> 20:,} MB in {place}: {error.strerror}.") from error
