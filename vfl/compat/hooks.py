@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
+from types import SimpleNamespace
 from typing import Any
 
 # A run's attributes, and the fields of a stage that they stand for.
@@ -12,6 +13,14 @@ _FIELDS = {name: name for name in ("session", "terms", "rows", "seed", "bottom",
     "alone": "local_model",
     "alone_target": "local_target",
 }
+
+LOOP = SimpleNamespace(
+    PREDICTION_ROWS=2048,
+    validate=lambda role, feed: resolve_name("vfl.networks.learner:validate")(role, feed),
+    predict=lambda predictor, objective, x: resolve_name("vfl.networks.learner:predict")(
+        predictor, objective, x
+    ),
+)
 
 
 @dataclass
@@ -103,13 +112,17 @@ def hooks_of(methods: tuple[Any, ...]) -> list[Any]:
     """Each method itself, unless it overrides a released hook and none of today's."""
     run = Run()
 
-    def overrides(method: Any, *names: str) -> bool:
-        return any(not getattr(method, name).__module__.startswith("vfl.") for name in names)
+    def has_released_hook(kind: type) -> bool:
+        hooks = ("prepare", "wrap", "conclude")
+        return any(getattr(kind, name) is not getattr(ReleasedMethod, name) for name in hooks)
+
+    def has_own_hook(kind: type) -> bool:
+        hooks = ("on_prepared", "on_built", "on_trained")
+        return any(not getattr(kind, name).__module__.startswith("vfl.") for name in hooks)
 
     return [
         _ReleasedHooks(method, run)
-        if overrides(method, "prepare", "wrap", "conclude")
-        and not overrides(method, "on_prepared", "on_built", "on_trained")
+        if has_released_hook(type(method)) and not has_own_hook(type(method))
         else method
         for method in methods
     ]

@@ -114,7 +114,9 @@ class P2(Level):
 
     @property
     def name(self) -> str:
-        return f"{self.kind}-hidden" if self.hide_embeddings else self.kind
+        # A subclass that only presets options is still P2, to trees, defences and stored checkpoints.
+        kind = P2.kind if type(self).protocol is P2.protocol else self.kind
+        return f"{kind}-hidden" if self.hide_embeddings else kind
 
     @property
     def tagline(self) -> str:

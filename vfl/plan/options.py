@@ -10,6 +10,7 @@ from pydantic import Field
 
 from parties.errors import InputError, suggest
 from parties.options import check_fields
+from vfl.compat.options import choose as choose
 
 T = TypeVar("T")
 

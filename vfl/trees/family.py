@@ -35,6 +35,7 @@ from vfl.trees.terms import BoostTerms
 disclose = disclosure.disclose
 scorer = prediction.TreeScorer
 local_model = prediction.local_model
+fallback = local_model  # its released name
 
 
 def check(terms: BoostTerms, roster: Roster, party: Holder, modules: Modules) -> None:
