@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from parties.net.channel import Channel, Link, Traffic
-from parties.net.message import ACTIVE, DEALER, PASSIVE, Role
+from parties.net.message import ACTIVE, DEALER, PASSIVE, Message, Role, T
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,17 @@ class Network:
         return sum(channel.bytes_sent for channel in self.channels.values())
 
     @property
+    def bytes_exchanged(self) -> int:
+        return self.bytes_sent + sum(channel.bytes_received for channel in self.channels.values())
+
+    @property
     def rounds(self) -> int:
         return max((channel.rounds for channel in self.channels.values()), default=0)
+
+    def broadcast(self, message: Message[T], value: T) -> None:
+        """The active party sends one value to every passive party."""
+        for peer in self.passives:
+            peer.send(message, value)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -101,10 +101,8 @@ def _levels(fields: Fields, column: int, rows: Index, found: Comparison, unmet: 
     if fields.kinds[column] == Kind.YEAR:
         near = np.zeros_like(near)
     size, common = sizes[rows], ((equal | near) != 0).sum(axis=1)
-    ours, theirs = (
-        size - common,
-        np.bitwise_count(unmet | np.bitwise_or.reduce(found.near[column] ^ near, axis=1)),
-    )
+    ours = size - common
+    theirs = np.bitwise_count(unmet | np.bitwise_or.reduce(found.near[column] ^ near, axis=1))
     distinct = np.bitwise_count(np.bitwise_or.reduce(equal | near, axis=1))
     ours = np.where(
         (theirs > 0) & (size <= SHORT_CELL), np.maximum(ours, size - distinct), ours

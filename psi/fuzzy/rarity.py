@@ -36,10 +36,8 @@ def word_rarity(fields: Fields, column: int, rows: Index, found: Comparison) -> 
 
 def joint_rarity(columns: list[NDArray[np.int32]], rows: Index, agree: NDArray[np.bool_]) -> Floats:
     """A bound from the party's own rows that agree in the same fields, as a town and its postcode do."""
-    bound, few = (
-        np.full(len(rows), np.inf),
-        np.flatnonzero(np.isin(agree.sum(axis=1), range(1, _JOINT_FIELDS + 1))),
-    )
+    bound = np.full(len(rows), np.inf)
+    few = np.flatnonzero(np.isin(agree.sum(axis=1), range(1, _JOINT_FIELDS + 1)))
     patterns, index, counts = np.unique(agree[few], axis=0, return_inverse=True, return_counts=True)
     hashes = [hash_rows(b"cell", cells)[:, 0] * np.uint64(2 * at + 1) for at, cells in enumerate(columns)]
     for at in np.flatnonzero(counts >= np.sort(counts)[-_JOINT_PATTERNS:][:1]):

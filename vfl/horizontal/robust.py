@@ -5,7 +5,7 @@ They give every client the same weight, since a hostile one could claim any numb
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -23,10 +23,7 @@ _PIECE = 1 << 14  # coordinates at a time
 class Rule(Option):
     """How the server combines a round's updates."""
 
-    @property
-    def fewest(self) -> int:
-        """The updates that a round needs, if one of them may be hostile."""
-        return 3
+    fewest: ClassVar[int] = 3  # the updates that a round needs, if one of them may be hostile
 
     def combine(self, updates: Vector) -> Vector:
         """One update from a matrix of them, one a row."""
@@ -38,10 +35,7 @@ class Mean(Rule):
     """The mean by rows. The server keeps a running sum for it, so it needs no `combine`."""
 
     kind = "mean"
-
-    @property
-    def fewest(self) -> int:
-        return 1
+    fewest = 1
 
 
 @dataclass(frozen=True)
@@ -73,12 +67,9 @@ class Krum(Rule):
     """
 
     kind = "krum"
+    fewest = 5
     hostile: Minority = 0.3
     keep: Count = 1
-
-    @property
-    def fewest(self) -> int:
-        return 5
 
     def combine(self, updates: Vector) -> Vector:
         n = len(updates)

@@ -22,6 +22,8 @@ MAX_MASKED_CLIENTS = 500  # in one round: each of them draws a mask for every ot
 class FedTerms(Terms):
     """`epochs` counts rounds. Every silo holds labels, so all terms are agreed and none is a party's own."""
 
+    matches_ids = False
+
     client_fraction: Fraction = 1.0
     local_epochs: Count = 1
     batch_size: Count | Literal["all"] = 32
@@ -67,10 +69,6 @@ class FedTerms(Terms):
             if changed and option.name != "compression":
                 remedy = "Set local_epochs in its place." if option.name == "schedule" else "Remove it."
                 raise InputError(f"The option {option.name} of {level.name} is for vertical models. {remedy}")
-
-    @property
-    def matches_ids(self) -> bool:
-        return False
 
     @property
     def is_masked(self) -> bool:

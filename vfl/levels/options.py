@@ -54,14 +54,8 @@ class P0(_InTheClear):
     """
 
     kind = "P0"
-
-    @property
-    def tagline(self) -> str:
-        return "Labels and the model's top are shared"
-
-    @property
-    def shows_labels(self) -> bool:
-        return True
+    tagline = "Labels and the model's top are shared"
+    shows_labels = True
 
     def protocol(self) -> LevelProtocol:
         from vfl.networks.protocols.p0 import PublicLabels
@@ -79,15 +73,12 @@ class P1(_InTheClear):
     """
 
     kind = "P1"
+    tagline = "Plain exchange, row by row"
     compression: Codec | None = None
 
     def __post_init__(self) -> None:
         self._choose("compression", CODECS)
         super().__post_init__()
-
-    @property
-    def tagline(self) -> str:
-        return "Plain exchange, row by row"
 
     def protocol(self) -> LevelProtocol:
         from vfl.networks.protocols.p1 import PlainExchange
@@ -105,6 +96,7 @@ class P2(Level):
     """
 
     kind = "P2"
+    masks_sums = True
     key_bits: KeyBits = 2048
     hide_embeddings: bool = False
 
@@ -130,14 +122,6 @@ class P2(Level):
     def gradient_receivers(self) -> tuple[str, ...]:
         return ("passive", "active") if self.hide_embeddings else ("passive",)
 
-    @property
-    def masks_sums(self) -> bool:
-        return True
-
-    @property
-    def paillier_bits(self) -> int:
-        return self.key_bits
-
     def protocol(self) -> LevelProtocol:
         if self.hide_embeddings:
             from vfl.networks.protocols.shares import HiddenEmbeddings
@@ -150,16 +134,9 @@ class P2(Level):
 
 @dataclass(frozen=True, kw_only=True)
 class _OnShares(Level):
+    on_shares = True
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     key_bits: KeyBits = 2048
-
-    @property
-    def on_shares(self) -> bool:
-        return True
-
-    @property
-    def paillier_bits(self) -> int:
-        return self.key_bits
 
     def protocol(self) -> LevelProtocol:
         from vfl.networks.protocols.shares import SharedWeights
@@ -177,14 +154,8 @@ class P3(_OnShares):
     """
 
     kind = "P3"
-
-    @property
-    def tagline(self) -> str:
-        return "Secret shares; weights opened at the end"
-
-    @property
-    def opens_final_weights(self) -> bool:
-        return True
+    tagline = "Secret shares; weights opened at the end"
+    opens_final_weights = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,10 +168,7 @@ class P4(_OnShares):
     """
 
     kind = "P4"
-
-    @property
-    def tagline(self) -> str:
-        return "Secret shares throughout"
+    tagline = "Secret shares throughout"
 
 
 LEVELS.add(P0, P1, P2, P3, P4)

@@ -17,12 +17,6 @@ from vfl.plan.disclosure import Fact, limits
 from vfl.plan.terms import NetworkTerms
 
 
-def _train(method: Pretraining, stage: Prepared, body: nn.Module) -> None:
-    self_supervise(stage, body, method.pretext, method.epochs)
-    if method.frozen:
-        body.requires_grad_(False)
-
-
 @dataclass(frozen=True)
 class Pretraining(Hooks):
     """The hooks of `Pretrain`."""
@@ -39,13 +33,18 @@ class Pretraining(Hooks):
         if stage.bottom is None:
             inputs = math.prod(nn.Sequential(*stage.encoder)(torch.tensor(stage.data.x[:2])).shape[1:])
             body = nn.Sequential(nn.Flatten(), *perceptron((inputs, *self.hidden), stream), nn.ReLU())
-            _train(self, stage, body)
+            self._train(stage, body)
             return replace(stage, encoder=(*stage.encoder, *body))
         bottom = nn.Sequential(*list(stage.build_bottom(stream)[0])[len(stage.encoder) :])
         places = [place for place, layer in enumerate(bottom) if trained(layer)]
         if places:  # the last trained layer is left to the labels, unless it is the only one
-            _train(self, stage, bottom[: places[-1]] if places[1:] else bottom)
+            self._train(stage, bottom[: places[-1]] if places[1:] else bottom)
         return replace(stage, bottom=bottom)
+
+    def _train(self, stage: Prepared, body: nn.Module) -> None:
+        self_supervise(stage, body, self.pretext, self.epochs)
+        if self.frozen:
+            body.requires_grad_(False)
 
     def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:
         return limits(

@@ -68,11 +68,9 @@ def active(stage: Prepared, method: FeatureSelection, classes: Integers) -> dict
 
 def passive(stage: Prepared, method: FeatureSelection, peer: Channel, bins: Integers) -> NDArray[np.bool_]:
     """Which columns to keep. `bins` is (rows, columns)."""
-    key, workers, stream = (
-        recv_key(peer, KEY, stage.terms.level.paillier_bits),
-        stage.session.workers,
-        stage.stream("bins"),
-    )
+    key = recv_key(peer, KEY, stage.terms.level.paillier_bits)
+    workers = stage.session.workers
+    stream = stage.stream("bins")
     slots, width = _slots(stage)
     classes = recv_ciphertexts(peer, CLASSES, key, len(bins), slots.plaintexts(width))
     order = stream.permutation(bins.shape[1])

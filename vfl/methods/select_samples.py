@@ -70,8 +70,7 @@ def _agree(stage: Prepared, method: SampleSelection, count: int) -> NDArray[np.b
     else:
         scores = np.sum([leverage(x), *(peer.recv(LEVERAGE, rows) for peer in net.passives)], axis=0)
         drawn = _draw(uniform, 1.0 + scores, count)
-    for peer in net.passives:
-        peer.send(DRAWN, np.packbits(drawn))
+    net.broadcast(DRAWN, np.packbits(drawn))
     return drawn
 
 

@@ -60,8 +60,7 @@ def prepare(session: TrainingSession, defense_chain: DefenseChain) -> Prepared:
     y = None
     if rows.target:
         goal, y = Goal(cast(Task, rows.target.task), rows.target.outputs), torch.tensor(rows.y_train)
-        for peer in net.passives:
-            peer.send(GOAL, goal)
+        net.broadcast(GOAL, goal)
     elif not 0 < (goal := net.active.recv(GOAL)).outputs <= MAX_OUTPUTS:
         raise net.active.broke_protocol("its number of classes is out of range")
     data = TrainingData(x, x_validation, rows.target, y, rows.y_validation)
@@ -106,8 +105,8 @@ def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
             raise net.active.broke_protocol("its shapes are not those of this run")
     plan = _plan(stage, shapes)
     exposed = _apply_batch_rule(stage, shapes, plan)
-    for peer in net.passives if net.is_active else []:
-        peer.send(SHAPES, shapes)
+    if net.is_active:
+        net.broadcast(SHAPES, shapes)
     additive, tuning = terms.additive, stage.tuning(plan)
     model = Model(bottom, head, additive=additive, tuning=tuning, seed=terms.random_state)
     model.candidates = stage.rows.common.has_candidates
@@ -136,12 +135,12 @@ def _plan(stage: Prepared, shapes: ModelShapes) -> Plan:
     terms, roster, settled, rows = stage.terms, stage.net.roster, stage.session.settled, len(stage.data.x)
     defaults = protocol_of(terms.level).defaults(terms, shapes)
     if settled.plan is not None:
-        return schemas.read_plan(settled.plan)
+        return schemas.PLAN.parse(settled.plan)
     if stage.session.resumes_format_1:
         plan = checkpoint1.plan(terms, roster, shapes, rows, defaults)
     else:
         plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
-    settled.plan = schemas.write_plan(plan)
+    settled.plan = schemas.PLAN.dump(plan)
     return plan
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from parties.data import Target
 from parties.errors import DivergedError
-from parties.net import Network
 from vfl.networks.modules.model import Arrays
 from vfl.networks.role import Batch, Predictor, Role
 from vfl.objectives.losses import Loss, Scores
@@ -47,7 +46,7 @@ class NetworkLearner(Learner):
 
     def epoch(self, number: int) -> Metrics:
         role, plan, net = self.role, self.plan, self.role.context.net
-        total, bytes_before, rounds_before = plan.epochs * plan.batches, _bytes(net), net.rounds
+        total, bytes_before, rounds_before = plan.epochs * plan.batches, net.bytes_exchanged, net.rounds
         role.model.train()
         losses = []
         with net.phase("train"):
@@ -57,7 +56,7 @@ class NetworkLearner(Learner):
                 if self.announce and net.is_active and step % max(1, total // 200) == 0:
                     net.notify(Progress("Training", step + 1, total))
             role.end_epoch()
-        traffic: Metrics = {"bytes": _bytes(net) - bytes_before, "rounds": net.rounds - rounds_before}
+        traffic: Metrics = {"bytes": net.bytes_exchanged - bytes_before, "rounds": net.rounds - rounds_before}
         if not losses:
             return traffic
         check_loss(mean := float(np.mean(losses)), role.context.loss)
@@ -88,10 +87,6 @@ def train(role: Role, data: TrainingData, plan: Plan, tracker: EpochTracker) -> 
 def check_loss(mean: float, loss: Loss) -> None:
     if mean > _BLOWN_UP * loss.largest_weight:
         raise DivergedError(f"Training diverged: the loss rose to {mean:.3g}. Lower learning_rate.")
-
-
-def _bytes(net: Network) -> int:
-    return sum(peer.bytes_sent + peer.bytes_received for peer in net.channels.values())
 
 
 def validate(role: Role, data: TrainingData) -> Metrics:

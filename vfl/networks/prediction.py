@@ -109,10 +109,8 @@ def local_model(part: PartyModel) -> LocalModel | None:
         return None
     module = rebuild(part.model["alone"]).eval().requires_grad_(False)
     load_weights(module, {k.removeprefix(_LOCAL): v for k, v in part.tensors.items() if k.startswith(_LOCAL)})
-    preprocessor, loss = (
-        Preprocessor.from_json(part.preprocessor),
-        schemas.read_shapes(part.model["shapes"]).loss,
-    )
+    preprocessor = Preprocessor.from_json(part.preprocessor)
+    loss = schemas.read_shapes(part.model["shapes"]).loss
 
     def score(table: Table, rows: Indices) -> Scores:
         chunks = np.array_split(rows, len(rows) // learner.PREDICTION_ROWS + 1)

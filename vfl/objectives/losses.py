@@ -98,10 +98,7 @@ class SquaredError(Loss):
     """Half the squared error of standardised values, so that a row's gradient is its residual."""
 
     task, metric, link_name, largest_step = "regression", "rmse", "identity", np.inf
-
-    @property
-    def classes(self) -> int:
-        return 0
+    classes = 0
 
     def targets(self, y: Labels) -> Floats:
         return np.asarray(y[:, None], np.float64)
@@ -182,10 +179,7 @@ class BinaryCrossEntropy(CrossEntropy):
     """The cross-entropy of two classes, with one logit for the second."""
 
     task, metric, link_name = "binary", "auc", "sigmoid"
-
-    @property
-    def classes(self) -> int:
-        return 2
+    classes = 2
 
     def scores(self, outputs: NDArray[Any] | Tensor) -> Scores:
         return np.asarray(np.exp(-np.logaddexp(0, _floats(outputs) * (1, -1))))

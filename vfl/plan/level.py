@@ -106,8 +106,8 @@ class Level(Option):
 
     @property
     def paillier_bits(self) -> int:
-        """The size of any Paillier key that a run at this level makes."""
-        return 2048
+        """The size of any Paillier key that a run at this level makes: its `key_bits`, if it has any."""
+        return getattr(self, "key_bits", 2048)
 
 
 LEVELS: Registry[Level] = Registry(Level, "level", "vfl.levels")

@@ -84,9 +84,7 @@ class NetworkTerms(Terms):
 class AdditiveTerms(NetworkTerms):
     """The terms of aggVFL, under any name."""
 
-    @property
-    def additive(self) -> bool:
-        return True
+    additive = True
 
 
 def alignment_terms(

@@ -87,8 +87,8 @@ class EpochTracker(ReleasedTracker):
         else:
             best = min((past.get("validation_loss", math.inf) for past in self.history), default=math.inf)
             is_best = not self.terms.early_stopping or not self.history or row["validation_loss"] < best
-            for peer in net.passives if net else []:
-                peer.send(IS_BEST, np.array(is_best))
+            if net:
+                net.broadcast(IS_BEST, np.array(is_best))
         self.history.append(row)
         self.best_epoch = epoch if is_best else self.best_epoch
         if net:

@@ -62,8 +62,7 @@ def barrier(net: Network, commit: Callable[[], None] = lambda: None) -> None:
         for peer in net.passives:
             peer.recv(READY, 0)
         commit()
-        for peer in net.passives:
-            peer.send(READY, nothing)
+        net.broadcast(READY, nothing)
     else:
         net.active.send(READY, nothing)
         net.active.recv(READY, 0)

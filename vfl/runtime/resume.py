@@ -44,8 +44,7 @@ def agree_start(net: Network, own: Holdings) -> Start:
         start = _choose(
             own.finished, {net.name: own} | {peer.peer: peer.recv(HOLDINGS) for peer in net.passives}
         )
-        for peer in net.passives:
-            peer.send(START, start)
+        net.broadcast(START, start)
     else:
         net.active.send(HOLDINGS, own)
         start = net.active.recv(START)

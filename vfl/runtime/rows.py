@@ -91,11 +91,6 @@ def align(net: Network, workers: Workers, party: Holder, table: Table, terms: ps
     return row_set(alignment)
 
 
-def hold_out(rows: Indices, fraction: float) -> list[Indices]:
-    """The rows to train on, and the last `fraction` of them to validate on."""
-    return np.split(rows, [len(rows) - round(fraction * len(rows))])
-
-
 def common_rows(session: TrainingSession, rarity: Rarity | None = None) -> RowSplit:
     """Aligns, holds out validation rows, and fits this party's preprocessing on the training rows."""
     net, table, terms = session.net, session.table, session.spec.terms
@@ -110,8 +105,8 @@ def common_rows(session: TrainingSession, rarity: Rarity | None = None) -> RowSp
     with net.phase("prepare"):
         labelled = _share_labelled(net, table, positions)
     usable = np.flatnonzero(labelled)
-    train, validation = hold_out(usable, terms.validation_fraction)
-    held_out = len(validation)
+    held_out = round(terms.validation_fraction * len(usable))
+    train, validation = np.split(usable, [len(usable) - held_out])
     if len(train) < 2 or (terms.early_stopping and not held_out):
         raise InputError(
             f"{len(usable)} of the {len(positions)} common rows have a label, which leaves {len(train)} to "
@@ -151,8 +146,7 @@ def _share_labelled(net: Network, table: Table, positions: Indices) -> NDArray[n
         return np.unpackbits(packed, count=len(positions)).astype(bool)
     assert table.labelled is not None
     labelled: NDArray[np.bool_] = table.labelled[positions]
-    for peer in net.passives:
-        peer.send(LABELLED, np.packbits(labelled))
+    net.broadcast(LABELLED, np.packbits(labelled))
     return labelled
 
 

@@ -88,11 +88,9 @@ def _save(net: Network, part: PartyModel, folder: Path | None) -> None:
 def _earlier(spec: TrainSpec, start: Start) -> Checkpoint | PartyModel | None:
     if spec.folder and start.finished:
         return load_part(spec.folder, start.run_id)
-    return (
-        Checkpoints.of_party(spec.folder).load(start.run_id, start.step)
-        if spec.folder and start.step
-        else None
-    )
+    if spec.folder and start.step:
+        return Checkpoints.of_party(spec.folder).load(start.run_id, start.step)
+    return None
 
 
 def _holdings(spec: TrainSpec) -> Holdings:

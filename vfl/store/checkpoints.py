@@ -1,6 +1,5 @@
 """A party's checkpoints: one safetensors file for each, with its JSON and checksum in the file's metadata."""
 
-import dataclasses
 import hashlib
 import json
 import re
@@ -15,9 +14,10 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from parties.data.prepare.preprocessor import StoredPreprocessor
+from parties.data.schema import Schema
 from parties.errors import InputError
 from parties.files import write_atomically
-from vfl.store import schemas
+from vfl.store.manifest import DAMAGE
 
 FORMAT = 2
 KEPT = 2  # parties are never more than one step apart
@@ -31,6 +31,9 @@ class Settled:
 
     preprocessor: StoredPreprocessor | None = None
     plan: dict[str, object] | None = None
+
+
+_SETTLED = Schema(Settled, "preprocessor plan")
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,7 @@ class Checkpoints:
             "terms": checkpoint.terms,
             "data_hash": checkpoint.data_hash,
             "notes": checkpoint.notes,
-            "settled": checkpoint.settled
-            and dict(zip(schemas.SETTLED, dataclasses.astuple(checkpoint.settled), strict=True)),
+            "settled": checkpoint.settled and _SETTLED.dump(checkpoint.settled),
         }
         tensors = {name: array.copy(order="C") for name, array in checkpoint.tensors.items()}
         path, text = self._path(checkpoint.run_id, checkpoint.step), json.dumps(notes)
@@ -85,20 +87,11 @@ class Checkpoints:
                 is_format_1 = version == 1 and "sha256" not in metadata and "settled" not in stored
                 if not (is_format_1 or (is_sound and version == FORMAT)):
                     raise ValueError("its content does not match its checksum")
-                settled = stored.get("settled") and Settled(
-                    *(stored["settled"][key] for key in schemas.SETTLED)
-                )
+                settled = stored.get("settled") and _SETTLED.parse(stored["settled"])
                 return Checkpoint(
                     run_id, step, stored["terms"], stored["data_hash"], stored["notes"], tensors, settled
                 )
-        except (
-            OSError,
-            ValueError,
-            KeyError,
-            TypeError,
-            AttributeError,
-            safetensors.SafetensorError,
-        ) as error:
+        except (*DAMAGE, safetensors.SafetensorError) as error:
             raise InputError(
                 f"The checkpoint {path} is damaged and cannot be read ({error}). "
                 "Remove it to resume from the one before."

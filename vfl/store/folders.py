@@ -26,7 +26,7 @@ from parties.net import Roster
 from vfl.plan.disclosure import Disclosure
 from vfl.store import schemas
 from vfl.store.checkpoints import Checkpoints
-from vfl.store.manifest import FORMAT, LaterFormatError, read_manifest, write_manifest
+from vfl.store.manifest import DAMAGE, FORMAT, LaterFormatError, read_manifest, write_manifest
 
 MANIFEST = "model.json"
 
@@ -68,7 +68,7 @@ def stage_part(part: PartyModel, folder: Path) -> None:
     digest = hashlib.sha256(weights).hexdigest()
     *values, _ = (getattr(part, each.name) for each in dataclasses.fields(part))
     fields = dict(zip(schemas.MODEL, values, strict=True))
-    fields |= {"roster": schemas.write_roster(part.roster), "disclosure": part.disclosure.to_json()}
+    fields |= {"roster": schemas.ROSTER.dump(part.roster), "disclosure": part.disclosure.to_json()}
     manifest = write_manifest({**fields, "weights_sha256": digest})
     write_atomically(_weights_path(folder, digest), weights, 0o600)
     write_atomically(_staged_path(folder, part.run_id), manifest, 0o600)
@@ -106,7 +106,7 @@ def load_part(folder: Path, run_id: str | None = None) -> PartyModel:
         weights = _weights_path(folder, digest).read_bytes()
         if hashlib.sha256(weights).hexdigest() != digest:
             raise ValueError("its weights do not match their hash")
-        manifest["roster"] = schemas.read_roster(manifest["roster"])
+        manifest["roster"] = schemas.ROSTER.parse(manifest["roster"])
         manifest["disclosure"] = schemas.read_disclosure(manifest["disclosure"])
         values: list[Any] = [*(manifest[key] for key in schemas.MODEL), safetensors.numpy.load(weights)]
         return PartyModel(*values)
@@ -115,7 +115,7 @@ def load_part(folder: Path, run_id: str | None = None) -> PartyModel:
             f"{path} is in format {error}, and this vfl reads up to {FORMAT}. Upgrade vfl. "
             "If no later vfl wrote it, it is damaged: copy the whole folder again."
         ) from None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (*DAMAGE, RecursionError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
         raise InputError(
             f"The model in {folder} cannot be read: {path.name} or its weights are damaged ({cause}). "

@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 FORMAT = 2
+DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError)  # what reading a damaged file raises
 
 
 class LaterFormatError(Exception):
@@ -28,9 +29,8 @@ def read_manifest(text: bytes) -> dict[str, Any]:
         raise ValueError("its format number has been changed")
     if version > FORMAT:
         raise LaterFormatError(version)
-    is_format_1 = (
-        version == 1 and stored is None and "summary" not in fields["disclosure"]
-    )  # which had neither
+    # Format 1 had neither a checksum nor a summary.
+    is_format_1 = version == 1 and stored is None and "summary" not in fields["disclosure"]
     if not (is_sound or is_format_1):
         raise ValueError("its content does not match its checksum")
     del fields["format"]

@@ -78,11 +78,9 @@ class ActiveBooster(Learner):
 
     def epoch(self, number: int) -> Metrics:
         """Adds one tree."""
-        terms, data, stream = (
-            self._terms,
-            self._data,
-            Stream(derive("tree", self._seed, str(number).encode())),
-        )
+        terms = self._terms
+        data = self._data
+        stream = Stream(derive("tree", self._seed, str(number).encode()))
         g, h = self._training.derivatives(self._margins[: data.training_rows])
         sample = draw_sample(terms, g, h, stream)
         parties = self._parties[:1] if number < terms.own_trees else self._parties
@@ -122,11 +120,9 @@ class ActiveBooster(Learner):
         return self.forest.tensors() | self.rules.tensors() | {"margins": self._margins}
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
-        self.forest, self.rules, self._margins = (
-            Forest.read(state),
-            Rules.read(state),
-            state["margins"].copy(),
-        )
+        self.forest = Forest.read(state)
+        self.rules = Rules.read(state)
+        self._margins = state["margins"].copy()
 
     def close(self) -> None:
         self._sums.close()

@@ -27,14 +27,10 @@ def by_column(parts: Mapping[str, PartyModel], roster: Roster) -> list[dict[str,
     rows = []
     for name, model in models.items():
         places = {column.name: place for place, column in enumerate(model.preprocessor.raw_columns)}
-        names, source = (
-            list(places),
-            np.array([places[c.name] for c in tree_columns(model.preprocessor)], int),
-        )
-        splits, gains = (
-            np.bincount(source[model.rules.column], minlength=len(names)),
-            np.full(len(names), np.nan),
-        )
+        names = list(places)
+        source = np.array([places[c.name] for c in tree_columns(model.preprocessor)], int)
+        splits = np.bincount(source[model.rules.column], minlength=len(names))
+        gains = np.full(len(names), np.nan)
         if forest is not None:
             nodes = forest.owner == roster.holders.index(name)
             gains = np.bincount(source[forest.column[nodes]], _shares(forest)[nodes], len(names)).astype(

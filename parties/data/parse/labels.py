@@ -46,10 +46,8 @@ class PendingLabels:
             styles.add_evidence(self.parses)
             numbers = styles.resolve(self.name, cells, self.parses)
         if (absent := np.isin(numbers, self._missing.numbers)).any():
-            cells, numbers = (
-                cells.without(np.array(cells.distinct.to_pylist())[absent].tolist()),
-                numbers[~absent],
-            )
+            cells = cells.without(np.array(cells.distinct.to_pylist())[absent].tolist())
+            numbers = numbers[~absent]
         return Labels(self.name, cells, numbers, typed and pa.types.is_large_string(self._stored))
 
     def notes(self, source: str, labels: Labels) -> list[str]:

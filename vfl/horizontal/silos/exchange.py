@@ -68,8 +68,7 @@ class Exchange:
         """The global weights, at every silo."""
         if server is None:
             return self.net.active.recv(GLOBAL_MODEL, self.length)
-        for peer in self.net.passives:
-            peer.send(GLOBAL_MODEL, server.shared.vector)
+        self.net.broadcast(GLOBAL_MODEL, server.shared.vector)
         return server.shared.vector.copy()
 
     def state(self) -> dict[str, NDArray[Any]]:

@@ -60,8 +60,7 @@ class Pool:
         for peer in net.passives:
             own = _add(own, peer.recv(MASKED_PART, *shape), 1)
         total = _pack(own, width)
-        for peer in net.passives:
-            peer.send(TOTAL, total)
+        net.broadcast(TOTAL, total)
         return _unpack(total)
 
 
@@ -71,8 +70,7 @@ def gather(net: Network, up: Message[T], down: Message[U], own: T, merge: Callab
         net.active.send(up, own)
         return net.active.recv(down)
     merged = merge([own, *(peer.recv(up) for peer in net.passives)])
-    for peer in net.passives:
-        peer.send(down, merged)
+    net.broadcast(down, merged)
     return merged
 
 

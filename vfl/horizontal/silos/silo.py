@@ -96,7 +96,7 @@ class Silo(Learner):
         seed = derive("cohort", f"{self.terms.random_state} {number}".encode())
         drawn = Stream(seed).permutation(len(holders))  # NumPy's streams may differ between two sites
         cohort = [holders[place] for place in sorted(drawn[: self._size])]
-        before, self._loss = self._bytes(), None
+        before, self._loss = net.bytes_exchanged, None
         if self._server:
             self._exchange.collect(cohort, lambda: self._work(self._weights, number), self._server)
         elif net.name in cohort:
@@ -104,7 +104,7 @@ class Silo(Learner):
         self._weights = self._exchange.spread(self._server)
         if not self.terms.early_stopping:
             self.keep()
-        return {"bytes": self._bytes() - before}
+        return {"bytes": net.bytes_exchanged - before}
 
     def validate(self) -> Metrics:
         with self.net.phase("validate"):
@@ -134,9 +134,6 @@ class Silo(Learner):
         shared.vector[:] = weights
         scores = scores_of(shared.module, data.loss, data.x_validation)
         return validate(self.pool, data.target, data.y_validation, scores, with_auc=not self.terms.privacy)
-
-    def _bytes(self) -> int:
-        return sum(peer.bytes_sent + peer.bytes_received for peer in self.net.channels.values())
 
     def _module(self) -> nn.Module:
         shape, target = self.data.preprocessor.shape, self.data.target
@@ -174,11 +171,9 @@ class Silo(Learner):
         }
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
-        self._weights, self._best, self.repeated = (
-            state["weights"],
-            state["best"],
-            int(state["repeated"][0]) + 1,
-        )
+        self._weights = state["weights"]
+        self._best = state["best"]
+        self.repeated = int(state["repeated"][0]) + 1
         self._exchange.restore(state)
         if self._server:
             self._server.restore(

@@ -34,8 +34,7 @@ class Active(ActiveTurns):
     def __init__(self, context: LevelContext) -> None:
         super().__init__(context)
         weights = context.loss.row_weights(np.arange(_classes(context.shapes)))
-        for peer in self.net.passives:
-            peer.send(CLASS_WEIGHTS, weights.astype(np.float32))
+        self.net.broadcast(CLASS_WEIGHTS, weights.astype(np.float32))
 
     def tell(self, batch: Batch, own: Tensor, seen: Sequence[Tensor], parties: Sequence[int]) -> float:
         assert batch.y is not None

@@ -52,8 +52,7 @@ class Active(_Role):
         if not context.terms.allow_small_batches:
             _refuse_dropout(context)
         self.key = PrivateKey.generate(key_bits)
-        for peer in self.net.passives:
-            peer.send(gradient.KEY, self.key.public)
+        self.net.broadcast(gradient.KEY, self.key.public)
         ahead = sum(math.prod(layout.delta_shape) for layout in layouts if layout.blocks)
         self.reserve = Reserve(self.key, context.workers, ahead)
 
