@@ -130,29 +130,29 @@ def _prediction_columns(source: Source, preprocessor: Preprocessor) -> dict[int,
 
 
 def _gather(source: Source, collectors: Mapping[int, Collector]) -> tuple[list[pa.Array], list[pa.DataType]]:
-    """Feeds the collectors. Gives the ID columns as text, and the type in which each column is stored."""
+    """Fills the collectors. Gives the ID columns as text, and the type in which each column is stored."""
     chunks: dict[int, list[pa.Array]] = {position: [] for position in source.id_positions}
     stored: list[pa.DataType] = []
     plain: dict[int, str | None] = {}
     start = 0
 
-    def feed(share: list[int], batch: list[pa.Array]) -> None:
+    def collect(share: list[int], batch: list[pa.Array]) -> None:
         for position in share:
             collectors[position].add(batch[position])
 
     threads = min(cores(), MAX_THREADS)
     shares = [list(collectors)[first::threads] for first in range(threads)]
     with ThreadPoolExecutor(threads) as pool:
-        feeding: list[Future[None]] = []
+        collecting: list[Future[None]] = []
         for batch in source.batches(plain):  # parsed while the batch before is converted
             for position, texts in chunks.items():
                 texts.append(exact_text(source, position, batch[position], start))
             start += len(batch[0])
             stored = [column.type for column in batch]
-            _finish(feeding)
+            _finish(collecting)
             plain |= {p: collector.mark for p, collector in collectors.items() if collector.is_plain}
-            feeding = [pool.submit(feed, share, batch) for share in shares]
-        _finish(feeding)
+            collecting = [pool.submit(collect, share, batch) for share in shares]
+        _finish(collecting)
     return [concatenate(texts) for texts in chunks.values()], stored
 
 

@@ -31,7 +31,7 @@ class Level(IntEnum):
 
 @dataclass(frozen=True)
 class Agreement:
-    """Of the active party's columns that have a counterpart."""
+    """The agreement of the active party's columns that have a counterpart."""
 
     names: list[str]
     lasting: NDArray[np.bool_]  # which of them tell the members of a household apart

@@ -17,7 +17,7 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Codec(Option, ABC):
-    """The number of bytes follows from the number of values alone, so a message's size says nothing."""
+    """A lossy encoding of floats. Its size follows from their number alone, and so says nothing."""
 
     @abstractmethod
     def size(self, count: int) -> int:

@@ -37,7 +37,7 @@ class _Memory:
 
 
 class Feedback(_Memory):
-    """For values that add up, such as gradients and updates: the sender carries over what was lost."""
+    """Error feedback for values that add up, such as gradients: the sender carries over what was lost."""
 
     def send(self, peer: Channel, values: Floats, key: object = "") -> None:
         name = self._name(peer, key)
@@ -49,7 +49,7 @@ class Feedback(_Memory):
 
 
 class FadingFeedback(Feedback):
-    """For rows whose next message is long in coming: what is carried over never outweighs a row's new values.
+    """Error feedback for rows that are seldom sent: what is carried over never outweighs their new values.
 
     An epoch on, a row's gradient may have all but vanished, and its old error would only mislead.
     """
@@ -62,7 +62,7 @@ class FadingFeedback(Feedback):
 
 
 class Tracker(_Memory):
-    """For values that drift, such as embeddings: both ends keep an estimate, and its error is sent (EF21)."""
+    """Error feedback for values that drift: both ends keep an estimate, and its error is sent (EF21)."""
 
     def send(self, peer: Channel, values: Floats, key: object = "") -> None:
         name = self._name(peer, key)

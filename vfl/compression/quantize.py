@@ -24,7 +24,7 @@ _ITERATIONS = 8
 
 @dataclass(frozen=True)
 class Quantize(Codec):
-    """Sends 2^bits levels, then `bits` bits a value.
+    """A codec that sends 2^bits levels, then `bits` bits a value.
 
     Gradients are mostly near zero with a few far out. On an even grid their error can exceed the values
     themselves, and error feedback then diverges; on fitted levels it cannot.

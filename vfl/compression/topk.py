@@ -21,7 +21,7 @@ from vfl.plan.options import Fraction
 
 @dataclass(frozen=True)
 class TopK(Codec):
-    """Sends the largest `fraction` of the values in 16 bits each, and their places; the rest count as zero.
+    """A codec that sends the largest `fraction` of the values in 16 bits each; the rest count as zero.
 
     Places are in Elias-Fano form, about 2 + log₂(1/fraction) bits each: low bits plain, high bits in unary.
     """

@@ -19,7 +19,7 @@ from vfl.plan.options import to_json
 
 
 class DefenseChain:
-    """Call `embedding` and `gradient` on what is sent and on nothing else: each call counts as a release."""
+    """One party's defences. Each call of `embedding` or `gradient` counts as a release of its rows."""
 
     def __init__(self, defenses: Sequence[Defense] = ()) -> None:
         self.defenses = tuple(defenses)

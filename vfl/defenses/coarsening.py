@@ -12,7 +12,7 @@ from vfl.defenses.base import Defense
 
 @dataclass(frozen=True, kw_only=True)
 class Discretize(Defense):
-    """Rounds a batch's gradients to the edges of `bins` intervals, two deviations either side of the mean."""
+    """A defence that rounds a batch's gradients to `bins` intervals, within two deviations of the mean."""
 
     kind = "discretize"
     dial = "bins"
@@ -32,7 +32,7 @@ class Discretize(Defense):
 
 @dataclass(frozen=True, kw_only=True)
 class Sparsify(Defense):
-    """Zeroes the share `drop` of a batch's gradient entries, the smallest ones."""
+    """A defence that zeroes the share `drop` of a batch's gradient entries, the smallest ones."""
 
     kind = "sparsify"
     dial = "drop"

@@ -15,7 +15,7 @@ MAX_ROWS = 512  # the cost is quadratic, so a larger batch is sampled
 
 @dataclass(frozen=True, kw_only=True)
 class DistanceCorrelation(Defense):
-    """Trains embeddings to say less of a passive owner's features, or of the active owner's labels."""
+    """A penalty that has embeddings say less of a passive owner's features, or an active owner's labels."""
 
     kind = "distance_correlation"
     dial = "weight"

@@ -12,7 +12,7 @@ FORMAT = 1
 
 
 class Journal:
-    """It is written ahead of each release, so a crash can make it count too many and never too few.
+    """A count of releases, written ahead of each, so that a crash can leave too many and never too few.
 
     An unfinished attempt on the same `subject` (the data and the defences) is carried on, checkpoint or not.
     """

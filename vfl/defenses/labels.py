@@ -15,7 +15,7 @@ from vfl.defenses.base import Defense
 
 @dataclass(frozen=True, kw_only=True)
 class RandomizedResponse(Defense):
-    """Trains on labels that are each e^`epsilon` times likelier to be the true class than any other one."""
+    """A defence that redraws labels: the true class is e^`epsilon` times likelier than any other one."""
 
     kind = "randomized_response"
     tasks = ("binary", "multiclass")

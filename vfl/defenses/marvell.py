@@ -19,7 +19,7 @@ _LEAST_VARIANCE = 1e-9  # beside a squared distance of 1 between the classes' me
 
 @dataclass(frozen=True, kw_only=True)
 class MaxNorm(Defense):
-    """Adds noise along each row's gradient, so that all have the expected squared length of the longest."""
+    """Noise along each row's gradient, so that all have the expected squared length of the longest."""
 
     kind = "max_norm"
 
@@ -38,7 +38,7 @@ class MaxNorm(Defense):
 
 @dataclass(frozen=True, kw_only=True)
 class Marvell(Defense):
-    """Adds to each class the Gaussian noise that leaves the two hardest to tell apart.
+    """The Gaussian noise for each class that leaves the two hardest to tell apart.
 
     The noise's power is `strength` times the squared distance between the classes' mean gradients.
     """

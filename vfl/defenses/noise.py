@@ -25,7 +25,7 @@ def clip_rows(values: Tensor, bound: float, order: int = 2) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class _RowNoise(Defense):
-    """Any two clipped rows differ by 2·clip at most: that is the sensitivity."""
+    """Noise on clipped rows. Any two of them differ by 2·clip at most, which is the sensitivity."""
 
     dial = "noise"
     order: ClassVar[int]  # of the norm
@@ -66,7 +66,7 @@ class _RowNoise(Defense):
 
 @dataclass(frozen=True, kw_only=True)
 class Gaussian(_RowNoise):
-    """Clips each row to L2 length `clip`, and adds noise with standard deviation `noise` · `clip`.
+    """A defence that clips each row to L2 length `clip`, and adds noise of deviation `noise` · `clip`.
 
     It acts on the active party's gradients, or on a passive party's embeddings.
     """
@@ -92,7 +92,7 @@ class Gaussian(_RowNoise):
 
 @dataclass(frozen=True, kw_only=True)
 class Laplace(_RowNoise):
-    """Clips each row to L1 length `clip`, and adds Laplace noise of scale `noise` · `clip`.
+    """A defence that clips each row to L1 length `clip`, and adds Laplace noise of scale `noise` · `clip`.
 
     It acts on the active party's gradients, or on a passive party's embeddings.
     """
@@ -110,7 +110,7 @@ class Laplace(_RowNoise):
 
 @dataclass(frozen=True, kw_only=True)
 class DecryptionNoise(Defense):
-    """At P2, clips each row's gradient and adds noise to the batch's sum as it is decrypted.
+    """A defence at P2 that clips each row's gradient, and adds noise to their sum as it is decrypted.
 
     One draw covers a whole batch, so it costs far less quality than the same noise on every row.
     """

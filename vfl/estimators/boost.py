@@ -102,7 +102,7 @@ class SecureBoost(Estimator):
         import pandas as pd
 
         found = self._own_part().report.get("importance", {})
-        rows = [{"party": name, **figures} for name, figures in found.items()]
+        rows = [{"party": name, **importance} for name, importance in found.items()]
         return pd.DataFrame(rows, columns=["party", "splits", "gain"]).set_index("party")
 
     @property

@@ -60,12 +60,12 @@ class _Display:
             bars.BarColumn(),
             bars.TaskProgressColumn(),
             bars.TimeElapsedColumn(),
-            bars.TextColumn("{task.fields[figures]}", markup=False),
+            bars.TextColumn("{task.fields[metrics]}", markup=False),
             console=self._console,
             transient=True,
             redirect_stdout=False,
         )
-        self._task = self._bar.add_task("Starting", total=None, figures="")
+        self._task = self._bar.add_task("Starting", total=None, metrics="")
         if self._live:
             stack.enter_context(self._bar)
 
@@ -74,7 +74,7 @@ class _Display:
             if event.stage != self._stage:
                 self._stage = event.stage
                 self._bar.remove_task(self._task)
-                self._task = self._bar.add_task(event.stage, total=event.total, figures="")
+                self._task = self._bar.add_task(event.stage, total=event.total, metrics="")
                 self._line(f"{event.stage}...")
             self._bar.update(self._task, completed=event.done)
         elif isinstance(event, str):  # a runner's word on its links
@@ -83,13 +83,13 @@ class _Display:
             self._console.print(summary_text(event.summary), end="\n\n", soft_wrap=True)
         elif isinstance(event, Epoch):
             epoch = int(event.row["epoch"])
-            figures = [f"epoch {epoch}/{event.total}"]
-            figures += [
+            metrics = [f"epoch {epoch}/{event.total}"]
+            metrics += [
                 f"{k} {event.row[k]:.4g}" for k in ("loss", "auc", "accuracy", "rmse") if k in event.row
             ]
-            self._bar.update(self._task, figures="  ".join(figures))
+            self._bar.update(self._task, metrics="  ".join(metrics))
             if epoch % -(-event.total // _LINES) == 0:
-                self._line("  " + "  ".join(figures))
+                self._line("  " + "  ".join(metrics))
 
     def _line(self, text: str) -> None:
         if not self._live:

@@ -33,7 +33,7 @@ class Update:
 
 
 class Client:
-    """It keeps nothing from one round to the next, not even its optimiser's state, so one can play many."""
+    """A client's training. It keeps nothing between rounds, not even an optimiser, so one can play many."""
 
     def __init__(
         self, module: nn.Module, loss: Loss, terms: FedTerms, factory: Callable[..., Any] | None

@@ -28,7 +28,7 @@ class Byzantine(Option):
 
 @dataclass(frozen=True)
 class Devices(Option):
-    """Every chance is drawn anew for each client and round.
+    """The behaviour of simulated clients. Every chance is drawn anew for each client and round.
 
     Args:
         availability: the chance that a client can be invited, or a function of (client, round) that gives it.

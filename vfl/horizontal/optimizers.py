@@ -23,7 +23,7 @@ class ServerOptimizer(Option):
 
 @dataclass(frozen=True)
 class ServerSGD(ServerOptimizer):
-    """At a rate of 1 this is FedAvg: the new model is the mean of the clients' models."""
+    """Plain steps. At a rate of 1 this is FedAvg: the new model is the mean of the clients' models."""
 
     kind = "sgd"
     learning_rate: Positive = 1.0
@@ -47,7 +47,7 @@ class FedAvgM(ServerOptimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class _Adaptive(ServerOptimizer):
-    """Moves by η·m / (√v + τ). As in the paper, v starts at τ² and nothing corrects a bias."""
+    """Steps of η·m / (√v + τ). As in the paper, v starts at τ² and nothing corrects a bias."""
 
     learning_rate: Positive = 0.01
     beta1: Decay = 0.9
@@ -94,7 +94,7 @@ class FedYogi(_Adaptive):
 
 @dataclass(frozen=True)
 class OwnOptimizer(ServerOptimizer):
-    """Stands in the terms for a torch optimiser, whose factory is code and so is never sent or stored."""
+    """The terms' stand-in for a torch optimiser, whose factory is code and so is never sent or stored."""
 
     kind = "own"
 

@@ -21,7 +21,7 @@ class Population(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Partition:
-    """Client k holds the rows `order[bounds[k]:bounds[k + 1]]`, one at least. The data is not copied."""
+    """One data set among clients, not copied. Client k has `order[bounds[k]:bounds[k + 1]]`, never empty."""
 
     x: NDArray[Any]
     y: NDArray[Any]

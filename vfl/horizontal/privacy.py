@@ -20,7 +20,7 @@ from vfl.plan.options import Option, Positive
 
 @dataclass(frozen=True)
 class ClientPrivacy(Option):
-    """Updates are clipped to the norm `clip`, and their sum gets Gaussian noise of `noise` times `clip`."""
+    """Differential privacy: updates are clipped to `clip`, and their sum gets noise of `noise` · `clip`."""
 
     clip: Positive
     noise: Positive

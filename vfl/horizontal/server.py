@@ -16,7 +16,7 @@ from vfl.networks.modules.model import Arrays, Model, OptimizerConfig, check_fin
 
 
 class Server:
-    """`expected` is the number of clients that a round has on average, the denominator under privacy."""
+    """The global model's keeper. `expected`, a round's mean number of clients, divides a private sum."""
 
     def __init__(
         self, module: nn.Module, terms: FedTerms, expected: float, factory: Callable[..., Any] | None

@@ -44,12 +44,12 @@ class _Tally:
 
 
 class Simulation:
-    """Made by `FedAvg.simulation`. Iterate over it for one round at a time, or call `run`.
+    """A cross-device run, from `FedAvg.simulation`. Iterate over it for a round at a time, or call `run`.
 
     Attributes:
         module: the global model, an ordinary torch module.
         history: for each round its `clients` (those whose updates counted), their `loss`, the `bytes` of
-            the updates, its `seconds`, and the figures on the test rows. It has no noise: `epsilon` covers
+            the updates, its `seconds`, and the metrics on the test rows. It has no noise: `epsilon` covers
             the models alone.
     """
 

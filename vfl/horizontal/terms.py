@@ -20,7 +20,7 @@ MAX_MASKED_CLIENTS = 500  # in one round: each of them draws a mask for every ot
 
 @dataclass(frozen=True, kw_only=True)
 class FedTerms(Terms):
-    """`epochs` counts rounds. Every silo holds labels, so all terms are agreed and none is a party's own."""
+    """The terms of FedAvg, where `epochs` counts rounds. Every silo holds labels, so all terms are agreed."""
 
     matches_ids = False
 

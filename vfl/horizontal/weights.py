@@ -21,7 +21,7 @@ MAX_WEIGHTS = 1 << 28
 
 
 class SharedModule:
-    """`vector` holds the trained weights and then any running statistics. The module has views of it."""
+    """A module whose trained weights, and then any running statistics, are views of `vector`."""
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module

@@ -62,7 +62,7 @@ class FedBCD(Schedule):
 
 @dataclass(frozen=True)
 class Asynchronous(Schedule):
-    """Training goes at the pace of the quickest passive party, and slower ones skip batches.
+    """A schedule at the pace of the quickest passive party, in which slower ones skip batches.
 
     Args:
         staleness: the most steps that the active party may get ahead of any other. 0 waits for all.

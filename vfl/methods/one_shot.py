@@ -31,7 +31,7 @@ from vfl.plan.terms import NetworkTerms
 
 
 class _Once(Wrapper[Role]):
-    """Until training is finished, `predict` is asked for the validation rows, in order, in every epoch."""
+    """A role that exchanges once. Until `finish`, `predict` gets the validation rows in order, each epoch."""
 
     def __init__(self, stage: Built) -> None:
         super().__init__(stage.role)

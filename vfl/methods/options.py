@@ -69,7 +69,7 @@ class _BuiltIn(Method, ReleasedBuiltInMethod, ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class OneShot(_BuiltIn):
-    """Each passive party trains its bottom without labels, and sends its embeddings once.
+    """A method in which each passive party trains its bottom without labels, and sends its embeddings once.
 
     Args:
         epochs: of that local training.
@@ -107,7 +107,7 @@ class OneShot(_BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectSamples(_BuiltIn):
-    """Trains on a `fraction` of the training rows.
+    """A method that trains on a `fraction` of the training rows.
 
     Args:
         by: draw unusual rows more often ("leverage"), or rare classes ("class"), or all alike ("random").
@@ -142,7 +142,7 @@ class SelectSamples(_BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectFeatures(_BuiltIn):
-    """Drops columns by their information value, which is worked out under Paillier.
+    """A method that drops columns by their information value, which is worked out under Paillier.
 
     Args:
         significance: keep a column only if noise would score as high with at most this probability.
@@ -165,7 +165,7 @@ class SelectFeatures(_BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectComponents(_BuiltIn):
-    """After a warm-up, training sends only the components of each embedding that the head needs most.
+    """A method that, after a warm-up, sends only the components of an embedding that the head needs most.
 
     Args:
         keep: the share of the components, rounded to a whole number of them and at least one.
@@ -201,7 +201,7 @@ class SelectComponents(_BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class Pretrain(_BuiltIn):
-    """Each party first trains its bottom, below the last layer, on all its rows and without labels.
+    """A method that first trains each bottom below its last layer, on all its party's rows and no labels.
 
     Args:
         hidden: the layers that a party with no bottom of its own gets for this.
@@ -235,7 +235,7 @@ class Pretrain(_BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class SemiSupervised(_BuiltIn):
-    """Also trains on rows that lack a label or a partner, with pseudo-labels and estimated embeddings.
+    """A method that also trains on rows that lack a label or a partner, by estimating what they lack.
 
     Args:
         passive_rows: use the passive parties' such rows too. By default at P0 and P1, and never at P2.
@@ -286,7 +286,7 @@ class Student(_BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class Distill(Student):
-    """Teaches a model of the active party's own columns, which serves `--fallback`.
+    """A method that teaches a model of the active party's own columns, which serves `--fallback`.
 
     Args:
         weight: of the joint model's scores in its targets; the labels have the rest.
@@ -303,7 +303,7 @@ class Distill(Student):
 
 @dataclass(frozen=True, kw_only=True)
 class Transfer(Student):
-    """Leaves each passive party in `to` with a model of its own columns.
+    """A method that leaves each passive party in `to` with a model of its own columns.
 
     Methods are agreed terms, so a party gets one only if the active party's own job names it.
     """

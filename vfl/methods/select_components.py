@@ -71,7 +71,7 @@ def prune(layer: nn.Linear, columns: slice, h: Tensor, count: int) -> Tensor:
 
 
 class _Narrowed(VisibleRole):
-    """`kept` flags the components that travel, for each passive party that this one knows them of."""
+    """A role of P1 that sends only some components. `kept` flags them, for each party that it knows of."""
 
     def __init__(self, method: ComponentSelection, stage: Built) -> None:
         super().__init__(stage.context)

@@ -145,7 +145,7 @@ def _plan(stage: Prepared, shapes: ModelShapes) -> Plan:
 
 
 def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[str]:
-    """The active party guards its labels from every passive party. On shares, each guards against all."""
+    """The active party protects its labels from every passive party. On shares, each does so from all."""
     net, terms, y = stage.net, stage.terms, stage.data.y
     if not (net.is_active or terms.level.on_shares):
         return []

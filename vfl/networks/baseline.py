@@ -19,7 +19,7 @@ from vfl.runtime.loop import EpochTracker
 
 
 class _Baseline(Role):
-    """The whole model is `model.bottom`. It sends nothing."""
+    """A role that sends nothing. Its whole model is `model.bottom`."""
 
     def step(self, batch: Batch) -> float:
         assert batch.y is not None
@@ -35,7 +35,7 @@ class _Baseline(Role):
             return self.model.embed(x)
 
 
-def own_module(stage: Built) -> nn.Sequential:
+def _baseline_module(stage: Built) -> nn.Sequential:
     """The active party's fresh bottom and head, with zeros where its partners' embeddings would be."""
     stream, shapes = stage.stream("alone"), stage.context.shapes
     bottom, _ = stage.build_bottom(stream)
@@ -52,7 +52,7 @@ def train_baseline(stage: Built) -> tuple[nn.Module, Metrics]:
     if stage.terms.level.on_shares:  # whose rates and batches are made for another optimiser
         unset = dataclasses.replace(terms, learning_rate=None, batch_size=None)
         plan = make_plan(unset, plan.rows, 0, adam_defaults(stage.context.shapes))
-    model = Model(own_module(stage), tuning=stage.tuning(plan), seed=terms.random_state)
+    model = Model(_baseline_module(stage), tuning=stage.tuning(plan), seed=terms.random_state)
     role = _Baseline(
         dataclasses.replace(
             stage.context, model=model, terms=terms, loss=stage.loss, defense_chain=DefenseChain()

@@ -30,7 +30,7 @@ from vfl.runtime.session import TrainingSession
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
-    """The rows are aligned and encoded, and no module is built yet. Change it with `dataclasses.replace`."""
+    """The stage at which rows are aligned and encoded, and no module is built yet."""
 
     session: TrainingSession
     terms: NetworkTerms
@@ -109,7 +109,7 @@ class Prepared:
 
 @dataclass(frozen=True, kw_only=True)
 class Built(Prepared):
-    """The modules exist, all parties have settled the plan, and the level has made this party's role."""
+    """The stage at which the modules exist, the plan is settled, and the level has made this party's role."""
 
     context: LevelContext
     plan: Plan
@@ -119,7 +119,7 @@ class Built(Prepared):
 
 @dataclass(frozen=True, kw_only=True)
 class Trained(Built):
-    """Training is over, and `role.predict` still works."""
+    """The stage after training, at which `role.predict` still works."""
 
     local_model: nn.Module | None = None  # of this party's own columns, for its folder
     local_target: Target | None = None  # what that model predicts, at a party without labels

@@ -63,7 +63,7 @@ def _fill(text: str, first: str, rest: str) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Disclosure:
-    """Print it, or leave it as the last line of a notebook cell."""
+    """A statement of who learns what. Print it, or leave it as the last line of a notebook cell."""
 
     title: str
     sections: dict[str, list[str]]

@@ -24,7 +24,7 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 
 @dataclass(frozen=True)
 class Option:
-    """Checks each field against its annotation. `kind` is the option's name in a job file."""
+    """A setting whose fields are checked against their annotations. `kind` is its name in a job file."""
 
     kind: ClassVar[str]
 

@@ -42,7 +42,7 @@ class LayerShapes:
 
 @dataclass(frozen=True)
 class ModelShapes:
-    """The whole model's outline, which every data holder knows."""
+    """The shapes of the whole model, which every data holder knows."""
 
     task: Task
     outputs: Size  # 1, or the number of classes where there are more than two

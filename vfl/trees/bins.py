@@ -25,7 +25,7 @@ WIDTH = MAX_BINS + 1  # the most bins of a column
 class Columns:
     """All that a partner is told of some columns. Their bins, laid end to end, are a histogram's cells."""
 
-    sizes: Ints  # each column's bins; the last is for its gaps
+    sizes: Ints  # each column's bins; the last is for its missing values
     categorical: Flags
 
     @classmethod

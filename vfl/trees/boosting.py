@@ -48,7 +48,7 @@ class Data:
 
 
 class ActiveBooster(Learner):
-    """With no peers it is ordinary histogram boosting on this party's columns."""
+    """The active party's learner. With no peers it is ordinary histogram boosting on its own columns."""
 
     def __init__(
         self,

@@ -34,7 +34,7 @@ _HELD = 1 << 15  # unpacked sums
 
 @dataclass(frozen=True)
 class Packing:
-    """Follows from the key's size and the shapes, never from a value."""
+    """The slots of a ciphertext. They follow from the key's size and the shapes, never from a value."""
 
     row: Slots  # a row's derivatives, with room for their sums
     bins: Slots  # such sums, side by side
@@ -48,7 +48,7 @@ class Packing:
 
 
 class EncryptedActive:
-    """`rows` is the size of every tree's sample."""
+    """The key owner's end of the encrypted sums. `rows` is the size of every tree's sample."""
 
     def __init__(
         self, peers: Sequence[Channel], workers: Workers, bits: int, rows: int, outputs: int

@@ -53,7 +53,7 @@ class Grown:
 
 
 class ActiveTree:
-    """`parties` has every holder's columns, the own first, and `chosen` numbers them all in that order."""
+    """A growing tree. `parties` has every holder's columns, the own first; `chosen` numbers them so."""
 
     def __init__(
         self,

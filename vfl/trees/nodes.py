@@ -10,7 +10,7 @@ from vfl.trees.terms import BoostTerms
 
 @dataclass(frozen=True)
 class Node:
-    """Every training and validation row passes down a tree. Only the sampled ones count towards its size."""
+    """The training and validation rows that reach a node. Only the sampled ones count towards its size."""
 
     rows: Ints  # the sampled ones first
     sampled: Ints  # their places in the tree's sample

@@ -14,7 +14,7 @@ PRECISION = 14  # a derivative is an integer of at most 2^14 in size
 
 @dataclass(frozen=True)
 class Sample:
-    """Sums of integers do not depend on who adds them, or how: so every level grows the same trees.
+    """A tree's rows, with derivatives as integers: their sums are exact, so all levels grow the same trees.
 
     The units follow the largest value, so nothing is clipped. They stay with the active party.
     """

@@ -45,10 +45,10 @@ class Splitter:
         cells = np.flatnonzero(ordered[:, 0])
         owners = columns.of_cell[cells]
         left = np.cumsum(ordered[cells], axis=0) - owners[:, None] * whole
-        # A number's gaps come last, and so go right. Where there are any, try them on the left too.
-        gaps = histogram[columns.starts + columns.sizes - 1] * ~columns.categorical[:, None]
-        again = np.flatnonzero(gaps[owners, 0])
-        left = np.concatenate([left, left[again] + gaps[owners[again]]])
+        # Missing numbers come last, and so go right. Where there are any, try them on the left too.
+        missing = histogram[columns.starts + columns.sizes - 1] * ~columns.categorical[:, None]
+        again = np.flatnonzero(missing[owners, 0])
+        left = np.concatenate([left, left[again] + missing[owners[again]]])
         allowed = np.flatnonzero((left[:, 0] >= least) & (whole[0] - left[:, 0] >= least))
         if not len(allowed):
             return None
@@ -109,7 +109,7 @@ def _settle_categories(left: Flags, counts: Ints) -> None:
 
 
 def _settle_numbers(left: Flags, counts: Ints) -> None:
-    """Cuts midway through the empty bins between the sides. If the node has no gaps, they join the larger."""
+    """Cuts midway through the empty bins between the sides. Missing values, if unseen, join the larger."""
     cut = np.count_nonzero(left[:-1])
     left[cut : cut + np.argmax(counts[cut:] > 0) // 2] = True
     if not counts[-1]:

@@ -10,7 +10,7 @@ from vfl.plan.options import Count, Fraction, NonNegative, Option
 from vfl.plan.terms import Terms
 
 DEFAULT_ROUNDS = 100
-MAX_BINS = 255  # and one for the gaps, so that a bin is a byte
+MAX_BINS = 255  # and one for missing values, so that a bin is a byte
 _LEAST_SAMPLE = 2_000  # by default; fewer rows are cheap enough to use all
 
 
@@ -36,7 +36,7 @@ class Goss(Option):
 
 @dataclass(frozen=True, kw_only=True)
 class BoostTerms(Terms):
-    """`vfl.SecureBoost` describes them."""
+    """The terms of SecureBoost, which `vfl.SecureBoost` describes."""
 
     patience: Count = 10
     learning_rate: Fraction = 0.15

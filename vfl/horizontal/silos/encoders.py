@@ -101,8 +101,8 @@ def agree_numbers(
     moments = pool.mean(np.reshape([_moments(standard(i)) for i in each], (-1, 5)), sizes[:, None])
     plain, skew, compressed = _shapes(moments)
     outliers = [np.sum(np.abs(standard(i) - plain[i, 0]) > BOUND * plain[i, 1]) for i in each]
-    gaps = [np.isnan(column.values[rows]).sum() for column in columns]
-    present, missing, differing, outlying = pool.count([sizes, gaps, apart, outliers])
+    own_missing = [np.isnan(column.values[rows]).sum() for column in columns]
+    present, missing, differing, outlying = pool.count([sizes, own_missing, apart, outliers])
 
     fitted: dict[str, Number | str] = {}
     for i, column in enumerate(columns):

@@ -40,7 +40,7 @@ Work = Callable[[], Update]  # this silo's local training
 
 
 class Exchange:
-    """Carries updates in the clear. `cohort` names the round's silos, the server first if it is one."""
+    """A round's exchange in the clear. `cohort` names its silos, the server first if it is one."""
 
     def __init__(self, net: Network, terms: FedTerms, length: int) -> None:
         self.net, self.length = net, length

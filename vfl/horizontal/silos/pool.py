@@ -26,7 +26,7 @@ _COUNT_BYTES = 8
 
 
 class Pool:
-    """Every two silos share a stream of masks; one adds them and one subtracts. All make the same calls."""
+    """Secure totals. Of every two silos one adds their masks and one subtracts. All make the same calls."""
 
     def __init__(self, net: Network) -> None:
         self.net = net

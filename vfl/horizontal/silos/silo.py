@@ -148,7 +148,7 @@ class Silo(Learner):
 
     def _agree_module(self) -> None:
         """Modules are code, so each silo brings its own. Their layers and frozen weights must be alike."""
-        own = _outline(self._client.shared.module)
+        own = _description(self._client.shared.module)
         others = gather(self.net, OWN_MODULE, MODULES, own, list)
         for name, other in zip(self.net.roster.holders, others, strict=False):
             if other != own:
@@ -164,9 +164,9 @@ class Silo(Learner):
 
     def state(self) -> Arrays:
         state = {"weights": self._weights, "best": self._best, "repeated": np.array([self.repeated])}
-        outline = np.frombuffer(_outline(self._client.shared.module).encode(), np.uint8)
+        description = np.frombuffer(_description(self._client.shared.module).encode(), np.uint8)
         server = self._server.state() if self._server else {}
-        return {**state, "module": outline, **self._exchange.state()} | {
+        return {**state, "module": description, **self._exchange.state()} | {
             _SERVER + k: v for k, v in server.items()
         }
 
@@ -188,7 +188,7 @@ def _agreed(data: SiloRows) -> NDArray[np.uint8]:
     return np.frombuffer(repr((data.counts, data.target.keys)).encode(), np.uint8)
 
 
-def _outline(module: nn.Module) -> str:
+def _description(module: nn.Module) -> str:
     layers = [
         type(layer).__name__ + "".join(str(list(p.shape)) for p in layer.parameters() if p.ndim > 1)
         for layer in flatten(module)

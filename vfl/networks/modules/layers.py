@@ -1,4 +1,4 @@
-"""Modules seen as lists of layers: to build them, outline them, and store them without code."""
+"""Modules seen as lists of layers: to build them, measure them, and store them without code."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from vfl.plan.shapes import Layer, LayerShapes
 
 
 class Select(nn.Module):
-    """Keeps the chosen columns."""
+    """A layer that keeps the chosen columns."""
 
     def __init__(self, columns: Sequence[int]) -> None:
         super().__init__()
@@ -94,7 +94,7 @@ def split_frozen(module: nn.Module) -> tuple[nn.Sequential, list[nn.Module]]:
 def shapes_of(module: nn.Module, sample: Tensor, *, whole: bool = False) -> LayerShapes:
     """Sizes, found by passing `sample` through a module that is in evaluation mode.
 
-    A head is outlined `whole`: its inputs come from others, so nothing in it can run ahead as an encoder.
+    A head is measured `whole`: its inputs come from others, so nothing in it can run ahead as an encoder.
     """
     encoder, layers = (nn.Sequential(), list(flatten(module))) if whole else split_frozen(module)
     found = []

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class StepObserver:
-    """Each method is called as its event happens, and does nothing unless overridden.
+    """A watcher of steps. Each method is called as its event happens, and does nothing unless overridden.
 
     A method adds one in `on_built`. Messages as they travel are watched through `net.traffic.taps`.
     """

@@ -21,7 +21,7 @@ SCALE = 2.0**20  # |H| ≤ 2²⁰ too, so no sum can wrap
 
 
 class Embeddings:
-    """Carries embeddings in the clear."""
+    """The passage of embeddings in the clear."""
 
     def __init__(self, net: Network, shapes: ModelShapes) -> None:
         self.net = net
@@ -41,7 +41,7 @@ class Embeddings:
 
 
 class MaskedSum(Embeddings):
-    """Every two passive parties share a stream of masks, uniform mod 2⁶⁴; one adds them, one subtracts."""
+    """A sum under masks, uniform mod 2⁶⁴. Of every two passive parties one adds theirs, and one subtracts."""
 
     def __init__(self, net: Network, shapes: ModelShapes) -> None:
         super().__init__(net, shapes)

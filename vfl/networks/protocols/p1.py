@@ -72,7 +72,7 @@ class Passive(PassiveTurns):
 
 
 class _Compressed(visible.VisibleRole):
-    """Batches keep their rows, so what a codec loses of one is made up when that batch comes again."""
+    """A role with a codec. Batches keep their rows, so what is lost of one is made up when it comes again."""
 
     def __init__(self, context: LevelContext, codec: Codec) -> None:
         super().__init__(context)

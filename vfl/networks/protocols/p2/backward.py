@@ -23,7 +23,7 @@ class _Stage:
 
 
 class Backward:
-    """Takes [[δ]] to the packed gradients of one forward pass."""
+    """The map from [[δ]] to the packed gradients of one forward pass."""
 
     def __init__(
         self, calls: Sequence[Call], layout: Layout, workers: Workers, clipped: Callable[[Format], None]

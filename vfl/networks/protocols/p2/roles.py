@@ -21,7 +21,7 @@ from vfl.plan.events import Notice
 
 
 class _Role(VisibleRole):
-    """Each side keeps a step's randomness in reserve, which its workers make while it waits for the other."""
+    """A role at P2. It keeps a step's randomness in reserve, which its workers make while it waits."""
 
     reserve: Reserve
 
