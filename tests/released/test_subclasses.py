@@ -1,4 +1,4 @@
-"""Further programs as release 0.1.0 had them written. They register nothing, so they share this process."""
+"""Further programs as release 0.1.0 had them written. What they register is undone after each test."""
 
 import importlib
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import pytest
 
 import vfl
 from tests.tables import frames, parties_of
-from vfl.compression import Codec, Quantize
+from vfl.compression import CODECS, Codec, Quantize
 from vfl.defenses import Sparsify
 from vfl.plan.options import choose
 from vfl.training import loop
@@ -65,7 +65,8 @@ def test_a_subclass_of_p2_that_keeps_its_protocol_is_p2():
 
 
 @pytest.mark.parametrize("runner", [vfl.Threads, pytest.param(vfl.Processes, marks=pytest.mark.slow)])
-def test_a_method_may_call_the_released_loop_beside_a_released_codec(runner):
+def test_a_method_may_call_the_released_loop_beside_a_released_codec(runner, monkeypatch):
+    monkeypatch.setitem(CODECS, Whole.kind, Whole)
     model = vfl.SplitVFL(level=vfl.P1(compression=Whole()), methods=[Scoring()], **QUICK)
     report = model.fit(parties_of(frames(rows=100)), runner=runner()).report_
     assert report["again"]["auc"] == report["metrics"]["auc"]
