@@ -32,5 +32,5 @@ def test_a_peers_report_gives_the_ratio(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("parts", "pythons"), [(["steps"], []), (["step"], [Path("no/python")])])
 def test_bad_options_are_refused_at_once(parts, pythons):
-    with pytest.raises(InputError, match=r"--parts|--peer-python"):
+    with pytest.raises(InputError, match=r"no part|--peer-python"):
         mpc.run(parts, None, 3, 256, pythons, print)

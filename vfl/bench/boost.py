@@ -6,7 +6,7 @@ sides, since it bears the start-up.
 
 import statistics
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NotRequired, TypedDict
@@ -20,6 +20,7 @@ from parties.party import ActiveParty, PassiveParty
 from parties.runners import Processes
 from parties.workers import cores
 from vfl.bench.peers import find_peer, run_peer
+from vfl.bench.trials import Say
 from vfl.estimators.boost import SecureBoost
 from vfl.jobs.job import read_job
 from vfl.levels import P2
@@ -27,7 +28,6 @@ from vfl.objectives.metrics import auc
 
 DEPTH, KEY_BITS, LEARNING_RATE, L2 = 3, 2048, 0.3, 0.1  # the last two are FATE's defaults
 ACTIVE_COLUMNS, PASSIVE_COLUMNS = 5, 18
-_MEMORY = Path("/dev/shm")  # FATE's parties talk through files, and should not wait for a disk
 
 
 @dataclass(frozen=True)
@@ -75,13 +75,7 @@ class _FateReport:
 
 
 def run(
-    job: Path | None,
-    rows: int,
-    peer_rows: int,
-    bins: int,
-    trees: int,
-    pythons: Sequence[Path],
-    say: Callable[[str], None],
+    job: Path | None, rows: int, peer_rows: int, bins: int, trees: int, pythons: Sequence[Path], say: Say
 ) -> Result:
     """FATE gets the first `peer_rows` rows, and vfl those too. Without FATE the ratios are null."""
     python, data = find_peer("fate", pythons), (_from_job(job) if job else _generate(rows)).first(rows)
@@ -142,10 +136,9 @@ def _ours(data: Dataset, bins: int, trees: int) -> Trees:
 
 
 def _fate(python: Path, data: Dataset, bins: int, trees: int) -> Trees:
-    parent = _MEMORY if _MEMORY.is_dir() else None
-    with tempfile.TemporaryDirectory(prefix="vfl-bench-", dir=parent) as folder:
-        np.savez(Path(folder, "task.npz"), guest=data.active, host=data.passive, y=data.y)
-        found = run_peer(python, "boost_fate.py", _FateReport, folder, trees, DEPTH, bins, KEY_BITS)
+    with tempfile.TemporaryDirectory(prefix="vfl-bench-") as folder:
+        np.savez(file := Path(folder, "task.npz"), guest=data.active, host=data.passive, y=data.y)
+        found = run_peer(python, "fate_tasks.py", _FateReport, "boost", KEY_BITS, file, trees, DEPTH, bins)
     return {**_timed(data, found.seconds, found.auc), "version": found.version}
 
 

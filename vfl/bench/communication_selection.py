@@ -14,6 +14,7 @@ from vfl.bench.trials import Say, Spread, tuned
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
 from vfl.methods import SelectComponents, SelectFeatures, SelectSamples
+from vfl.objectives.metrics import gain_sign
 
 # Fewer rows mean fewer steps and, by default, more weight decay. So these two are what every arm tunes.
 SETTINGS = [{"batch_size": size, "weight_decay": decay} for size in (128, 256) for decay in (2e-4, 6e-4)]
@@ -84,7 +85,7 @@ def run(tables: Tables, seeds: int, say: Say) -> dict[str, dict[str, object]]:
     found: dict[str, dict[str, object]] = {}
     for name, (arm, noisy) in arms.items():
         trial = partial(_trial, tables, arm, noisy)
-        setting, runs = tuned(trial, SETTINGS, seeds, lambda r: -r.value if r.metric == "rmse" else r.value)
+        setting, runs = tuned(trial, SETTINGS, seeds, lambda run: gain_sign(run.metric) * run.value)
         metric, value = runs[0].metric, Spread([run.value for run in runs])
         sent, all_sent = map(int, np.mean([(run.bytes, run.all_bytes) for run in runs], axis=0))
         if name == "baseline":

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from parties.errors import DivergedError
-from vfl.bench.trials import NPZ_ERRORS, Say, check_parts, unreadable
+from vfl.bench.trials import SPLITS, Say, check_parts, open_npz
 from vfl.estimators.fedavg import FedAvg
 from vfl.horizontal import Byzantine, Devices, Partition
 from vfl.horizontal.client import batches_of
@@ -24,7 +24,6 @@ HIDDEN = (200, 200)
 PATIENCE = 2  # a run ends after this many times the paper's rounds
 ROBUST_ROUNDS = 30
 
-_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 _TIMED_ROUNDS = 5
 _REPEATS = 5
 
@@ -198,12 +197,9 @@ def _model(setting: Setting, rounds: int, seed: int) -> FedAvg:
 
 
 def _read(path: Path) -> Images:
-    try:
-        with np.load(path.expanduser()) as file:
-            x, y, x_test, y_test = (file[name] for name in _ARRAYS)
+    with open_npz(path) as file:
+        x, y, x_test, y_test = (file[name] for name in SPLITS)
         return Images(path.name, _flat(x), y.astype(np.int64), (_flat(x_test), y_test.astype(np.int64)))
-    except NPZ_ERRORS as error:
-        raise unreadable(path, error, f"of {', '.join(_ARRAYS)}") from None
 
 
 def _flat(x: NDArray[Any]) -> NDArray[np.float32]:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 
 from parties.errors import InputError
 from parties.party import ActiveParty, Party, PassiveParty
@@ -20,7 +19,7 @@ from vfl.audit.knowledge import Knowledge
 from vfl.audit.recording import Recorder
 from vfl.audit.report.terminal import table
 from vfl.audit.report.words import figure
-from vfl.bench.trials import NPZ_ERRORS
+from vfl.bench.trials import SPLITS, open_npz
 from vfl.defenses import Defense, Sparsify
 from vfl.estimators.networks import AggVFL
 from vfl.plan.batches import Plan
@@ -81,7 +80,10 @@ def trap(setting: Setting, rows: int = 5120) -> dict[str, Any]:
 
 def mnist(path: Path, epochs: int = 30) -> Iterator[Comparison]:
     """VFLAIR's setting: image halves, 392-32-10 bottoms, batches of 1,024, Adam at 0.01, no known labels."""
-    x, y, x_test, y_test = _images(path)
+    with open_npz(path) as file:
+        x, y, x_test, y_test = (file[name] for name in SPLITS)
+    if x.ndim != 3 or x_test.shape[1:] != x.shape[1:]:
+        raise InputError(f"{path}: x_train and x_test must be images of one size, as (rows, 28, 28).")
     batches, middle = max(1, len(x) // 1024), x.shape[2] // 2
     # VFLAIR attacks the run's first step. Under this seed, that is of the one batch that is recorded.
     seed = next(seed for seed in count() if Plan(len(x), batches, 1, 0, 0, seed).order(0)[0] == 0)
@@ -122,18 +124,6 @@ def _label_accuracies(study: Study, steps: int) -> dict[str, float]:
         "direct": study.attack(view, ["sign"], nothing)["sign"].accuracy or 0.0,
         "batch": max(batch[name].accuracy or 0.0 for name in BATCH_ATTACKS),
     }
-
-
-def _images(path: Path) -> list[NDArray[Any]]:
-    keys = ("x_train", "y_train", "x_test", "y_test")
-    try:
-        with np.load(path) as file:
-            arrays = [file[key] for key in keys]
-    except NPZ_ERRORS as error:
-        raise InputError(f"Cannot read {path} ({error}). Give an .npz file of {', '.join(keys)}.") from None
-    if arrays[0].ndim != 3 or arrays[2].shape[1:] != arrays[0].shape[1:]:
-        raise InputError(f"{path}: x_train and x_test must be images of one size, as (rows, 28, 28).")
-    return arrays
 
 
 def run(data: Path | None = None) -> Result:

@@ -5,7 +5,7 @@ Every party is a process of its own, and all of them share this machine's cores.
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,15 +18,16 @@ from torch import nn
 
 from parties.crypto.paillier import backend
 from parties.crypto.randomness import Stream
-from parties.errors import InputError
 from parties.net import Network, Roster
 from parties.party import ActiveParty, Dealer, Party, PassiveParty
 from parties.runners import Processes, Program
 from parties.workers import cores, open_workers
-from vfl.bench.peers import find_peer, run_peer
+from vfl.bench.peers import check_pythons, find_peer, run_peer
+from vfl.bench.trials import Say, check_parts
 from vfl.defenses.chain import DefenseChain
 from vfl.estimators.base import Estimator
 from vfl.estimators.networks import SplitVFL
+from vfl.jobs.cost import perceptron
 from vfl.jobs.job import read_job
 from vfl.levels import P3
 from vfl.mpc.backends.dealer import service
@@ -39,7 +40,7 @@ from vfl.plan.terms import NetworkTerms
 
 PARTS = ("step", "logistic", "run")
 ROWS, HIDDEN, KEY_BITS = 256, 32, 2048
-FATE_STEPS = 4
+FATE_ROWS = 4 * ROWS
 FEATURES = {"active": 11, "passive": 12}
 
 
@@ -98,18 +99,11 @@ class _Trace:
 
 
 def run(
-    parts: Sequence[str],
-    job: Path | None,
-    steps: int,
-    rows: int,
-    pythons: Sequence[Path],
-    say: Callable[[str], None],
+    parts: Sequence[str], job: Path | None, steps: int, rows: int, pythons: Sequence[Path], say: Say
 ) -> Result:
     """A peer that is absent is null, and so is its ratio."""
-    if not parts or set(parts) - set(PARTS):
-        raise InputError(f"--parts takes some of {', '.join(PARTS)}, with commas between.")
-    if missing := [python for python in pythons if not python.is_file()]:
-        raise InputError(f"There is no interpreter at {missing[0]}. Check --peer-python.")
+    check_parts(parts, PARTS)
+    check_pythons(pythons)
     task, result = _task(job), Result(cores=cores(), backend=backend())
     for part in dict.fromkeys(parts):
         say(f"Timing: {part}")
@@ -136,7 +130,7 @@ def network_step(steps: int, pythons: Sequence[Path]) -> Step:
         "dealer_bytes": each(active.bytes_from_dealer),
         "rounds": each(active.rounds),
     }
-    spu = _peer("spu", pythons, ROWS, sum(FEATURES.values()), HIDDEN, steps)
+    spu = _peer("spu", "mpc_spu.py", pythons, ROWS, sum(FEATURES.values()), HIDDEN, steps)
     return {"vfl": ours, "spu": spu, "ratio": spu["seconds"] / ours["seconds"] if spu else None}
 
 
@@ -151,7 +145,7 @@ def logistic(rows: int, pythons: Sequence[Path]) -> Logistic:
         "bytes": (active.bytes_sent[-1] + passive.bytes_sent[-1]) / steps,
         "rounds": active.rounds[-1] / steps,
     }
-    fate = _peer("fate", pythons, FATE_STEPS * ROWS, ROWS, *FEATURES.values(), KEY_BITS)
+    fate = _peer("fate", "fate_tasks.py", pythons, "logistic", KEY_BITS, FATE_ROWS, ROWS, *FEATURES.values())
     ratio = ours["rows_per_second"] / fate["rows_per_second"] if fate else None
     return {"rows": steps * ROWS, "vfl": ours, "fate": fate, "ratio": ratio}
 
@@ -203,10 +197,10 @@ def _absent(package: str) -> str:
     return f"  {package} is not installed, so there is no ratio. Name its interpreter with --peer-python."
 
 
-def _peer(module: str, pythons: Sequence[Path], *arguments: int) -> Cost | None:
+def _peer(module: str, script: str, pythons: Sequence[Path], *arguments: object) -> Cost | None:
     """Runs a peer's script in the first interpreter that has its package."""
     python = find_peer(module, pythons)
-    return run_peer(python, f"mpc_{module}.py", Cost, *arguments) if python else None
+    return run_peer(python, script, Cost, *arguments) if python else None
 
 
 def _task(job_file: Path | None) -> tuple[Estimator, list[Party]]:
@@ -232,10 +226,7 @@ def _party(hidden: int, steps: int, net: Network) -> _Trace:
     """P3's own role, on random rows. The first layer is split by columns, and may be the only one."""
     size, trace = hidden or 1, _Trace([], [], [], [])
     top = (Layer("ReLU", size, size, 0), Layer("Linear", size, 1, size + 1)) if hidden else ()
-    bottoms = {
-        name: LayerShapes(n, size, (Layer("Linear", n, size, (n + 1) * size),))
-        for name, n in FEATURES.items()
-    }
+    bottoms = {name: perceptron([features, size]) for name, features in FEATURES.items()}
     head = nn.Sequential(nn.ReLU(), linear(size, 1, Stream())) if hidden and net.is_active else None
     model = Model(nn.Sequential(linear(FEATURES[net.name], size, Stream())), head, additive=True)
     terms = NetworkTerms(model="agg", level=(level := P3(key_bits=2048)))

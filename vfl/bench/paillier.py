@@ -1,11 +1,10 @@
 """A P2 epoch beside element-wise phe, and Paillier's primitives beside HEU's and FATE's."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -22,7 +21,8 @@ from parties.runners import Processes, Runner
 from parties.workers import cores
 from vfl.bench import paillier_phe, paillier_primitives
 from vfl.bench.paillier_primitives import Timings
-from vfl.bench.trials import without_notices
+from vfl.bench.peers import check_pythons
+from vfl.bench.trials import Say, without_notices
 from vfl.estimators.base import Estimator
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
@@ -70,15 +70,11 @@ def run(
     epochs: int = 3,
     rows: int = ROWS,
     peer_pythons: Sequence[Path] = (),
-    say: Callable[[str], None] = lambda text: None,
+    say: Say = lambda text: None,
 ) -> Result:
     """Both comparisons, on a job or else on `rows` generated rows of the credit job's shape."""
     name = backend()
-    for python in peer_pythons:
-        if not (python.is_file() and os.access(python, os.X_OK)):
-            raise InputError(
-                f"--peer-python {python} is not a program. Give the python of the peers' environment."
-            )
+    check_pythons(peer_pythons)
     estimator, parties = _generated(rows) if job_file is None else _from_job(job_file)
     say(f"Training at P2 on {name}, then timing element-wise phe...")
     epoch = compare_epoch(estimator.set_params(epochs=epochs), parties, Processes())

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypedDict
@@ -25,6 +25,8 @@ from parties.data import write_csv
 from parties.data.vectors import to_arrow
 from parties.errors import InputError, VflError, suggest
 from psi.terms import MAX_IDS
+from vfl.bench.peers import find_peer
+from vfl.bench.trials import Say
 
 PEERS = {"spu-rr22": "spu", "spu-kkrt": "spu", "spu-ecdh": "spu", "openmined": "private_set_intersection"}
 SIDES = ("a", "b")
@@ -71,14 +73,11 @@ def parse_peers(text: str) -> list[str]:
 
 
 def run(
-    sizes: Sequence[int],
-    peers: Sequence[str],
-    pythons: Sequence[Path],
-    repeats: int,
-    say: Callable[[str], None],
+    sizes: Sequence[int], peers: Sequence[str], pythons: Sequence[Path], repeats: int, say: Say
 ) -> Result:
-    found = {module: _interpreter(module, pythons) for module in {PEERS[peer] for peer in peers}}
-    tools = {"vfl": sys.executable} | {peer: python for peer in peers if (python := found[PEERS[peer]])}
+    pythons = [python.absolute() for python in pythons]  # the tools run in another folder
+    found = {module: find_peer(module, pythons, "-P") for module in {PEERS[peer] for peer in peers}}
+    tools = {"vfl": sys.executable} | {peer: str(path) for peer in peers if (path := found[PEERS[peer]])}
     runs: list[Run] = []
     for size in sizes:
         with tempfile.TemporaryDirectory(prefix="vfl-bench-") as name:
@@ -104,17 +103,6 @@ def table(result: Result) -> str:
     if absent := ", ".join(result["absent"]):
         lines.append(f"Not installed: {absent}. Name their interpreter with --peer-python.")
     return "\n".join(lines)
-
-
-def _interpreter(module: str, pythons: Sequence[Path]) -> str | None:
-    code = f"import importlib.util, sys; sys.exit(importlib.util.find_spec({module!r}) is None)"
-    for python in [*(str(path.absolute()) for path in pythons), sys.executable]:
-        try:
-            if subprocess.run([python, "-P", "-c", code], capture_output=True, check=False).returncode == 0:
-                return python
-        except OSError as error:
-            raise InputError(f"Cannot run {python}: {error.strerror}. Correct --peer-python.") from None
-    return None
 
 
 def _generate(folder: Path, size: int) -> None:
@@ -176,7 +164,7 @@ def _together(tool: str, folder: Path, *commands: list[str]) -> list[dict[str, A
         for command, log in zip(commands, logs, strict=True):
             process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
             processes.append(stack.enter_context(process))
-            stack.callback(processes[-1].kill)
+            stack.callback(process.kill)
         while None in (codes := [process.poll() for process in processes]) and not any(codes):
             time.sleep(0.005)
         for log in logs:

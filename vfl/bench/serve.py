@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ from parties.data import load, write_csv
 from parties.errors import InputError, VflError
 from parties.net.certificates import write_identity
 from parties.party import Holder
-from vfl.bench.trials import without_notices
+from vfl.bench.trials import Say, without_notices
 from vfl.estimators.base import Estimator
 from vfl.jobs.job import Job, read_job
 from vfl.levels import LEVELS
@@ -66,9 +66,7 @@ class Result:
     cases: list[Case]
 
 
-def run(
-    job_file: Path | None, level: str | None, tls: bool, seconds: float, say: Callable[[str], None]
-) -> Result:
+def run(job_file: Path | None, level: str | None, tls: bool, seconds: float, say: Say) -> Result:
     """Trains for one epoch, since latency does not depend on how well; then serves the training files."""
     with tempfile.TemporaryDirectory(prefix="vfl-bench-") as scratch:
         folder = Path(scratch)

@@ -2,7 +2,8 @@
 
 import warnings
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ R = TypeVar("R")
 Say = Callable[[str], None]
 
 LEAST_IMAGES = 1000
-NPZ_ERRORS = (OSError, ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile)
+SPLITS = ("x_train", "y_train", "x_test", "y_test")  # the arrays of MNIST as .npz
 
 # A benchmark discards its models, and chooses short runs and odd tables on purpose.
 without_notices = partial(warnings.catch_warnings, action="ignore", category=VflWarning)
@@ -44,20 +45,23 @@ def read_images(path: Path | None, rows: int) -> Images:
 
         x, y = load_digits(return_X_y=True)
         return Images("scikit-learn's digits", (x[:rows] * 15).astype(np.uint8).reshape(-1, 8, 8), y[:rows])
-    try:
-        with np.load(path.expanduser()) as file:
-            x, y = file["x_train"][:rows], file["y_train"][:rows]
+    content = f"with {LEAST_IMAGES:,} or more grey images in x_train, and their classes in y_train"
+    with open_npz(path, content) as file:
+        x, y = file["x_train"][:rows], file["y_train"][:rows]
         if x.ndim != 3 or x.shape[2] < 3 or y.shape != x.shape[:1] or len(x) < LEAST_IMAGES:
             raise ValueError
         return Images(path.name, x, y.astype(np.int64))
-    except NPZ_ERRORS as error:
-        content = f"with {LEAST_IMAGES:,} or more grey images in x_train, and their classes in y_train"
-        raise unreadable(path, error, content) from None
 
 
-def unreadable(path: Path, error: Exception, content: str) -> InputError:
-    problem = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
-    return InputError(f"Cannot read {path}{problem}. Give an .npz file {content}.")
+@contextmanager
+def open_npz(path: Path, content: str = f"of {', '.join(SPLITS)}") -> Iterator[Mapping[str, NDArray[Any]]]:
+    """The file's arrays. Where they are not what the block takes, the error asks for `content`."""
+    try:
+        with np.load(path.expanduser()) as file:
+            yield file
+    except (OSError, ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile) as error:
+        problem = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
+        raise InputError(f"Cannot read {path}{problem}. Give an .npz file {content}.") from None
 
 
 def check_parts(parts: Sequence[str], known: Sequence[str]) -> None:
