@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from parties.errors import InputError
+
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that training wrote.")]
 As = Annotated[str | None, typer.Option("--as", metavar="NAME", help="Run only this party, over mutual TLS.")]
@@ -21,6 +23,24 @@ JobOption = Annotated[
 Fallback = Annotated[
     bool, typer.Option("--fallback", help="Score unmatched rows from the active party's columns alone.")
 ]
+PeerPythons = Annotated[
+    list[Path] | None, typer.Option(metavar="PATH", help="An interpreter that has a peer. May be repeated.")
+]
+
+
+def _refuse_as(only: str | None) -> None:
+    if only is not None:
+        raise InputError(
+            "This command needs every party's data on one machine: it trains again, and scores attacks "
+            "against the truth. Run it without --as, on data that may be pooled, such as a made-up sample."
+        )
+
+
+NoAs = Annotated[str | None, typer.Option("--as", hidden=True, callback=_refuse_as)]
+
+
+def listed(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def say(text: object = "") -> None:

@@ -6,7 +6,7 @@ import typer
 
 from parties.errors import InputError
 from vfl.cli import auditing
-from vfl.cli.arguments import AsJson, JobFile, emit, say
+from vfl.cli.arguments import AsJson, JobFile, NoAs, emit, listed, say
 
 
 def command(
@@ -28,11 +28,10 @@ def command(
     skip: auditing.Skip = "",
     megabits: auditing.Megabits = 100.0,
     latency_ms: auditing.Latency = 20.0,
-    only: auditing.NoAs = None,
+    only: NoAs = None,
     as_json: AsJson = False,
 ) -> None:
     """Train, then attack each party's recorded view."""
-    auditing.refuse_as(only)
     if owner and sweep is None:
         raise InputError("--owner names the party whose defence is swept. Add --sweep, or leave it out.")
     swept = None if sweep is None else _parse(sweep)
@@ -63,7 +62,7 @@ def command(
 def _parse(sweep: str) -> tuple[str, list[float]]:
     kind, _, text = sweep.partition("=")
     try:
-        values = [int(value) if value.isdecimal() else float(value) for value in auditing.listed(text)]
+        values = [int(value) if value.isdecimal() else float(value) for value in listed(text)]
     except ValueError:
         values = []
     if not values:

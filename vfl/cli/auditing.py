@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from parties.errors import InputError
+from vfl.cli.arguments import listed
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the page and the JSON here.")]
 Labels = Annotated[int, typer.Option("--known-labels", help="Labels that an attacker knows.")]
@@ -19,19 +19,6 @@ Skip = Annotated[
 ]
 Megabits = Annotated[float, typer.Option(help="The speed of the link for the time estimate, in Mbit/s.")]
 Latency = Annotated[float, typer.Option(help="Its round-trip time.")]
-NoAs = Annotated[str | None, typer.Option("--as", hidden=True)]
-
-
-def refuse_as(only: str | None) -> None:
-    if only is not None:
-        raise InputError(
-            "This command needs every party's data on one machine: it trains again, and scores attacks "
-            "against the truth. Run it without --as, on data that may be pooled, such as a made-up sample."
-        )
-
-
-def listed(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def scope(

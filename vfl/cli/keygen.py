@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vfl.cli.arguments import emit, say
+from vfl.cli.arguments import AsJson, emit, say
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
         typer.Option(help="A DNS name or IP address, only for the HTTPS certificate of `vfl serve`."),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing pair.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Make a private key and a certificate, for runs across hosts."""
     from parties.net.certificates import write_identity

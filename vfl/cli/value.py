@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from vfl.cli import auditing
-from vfl.cli.arguments import AsJson, JobFile, emit, say
+from vfl.cli.arguments import AsJson, JobFile, NoAs, emit, say
 
 _SHOWN_COLUMNS = 10
 
@@ -17,11 +16,10 @@ def command(
         str | None, typer.Option(metavar="P1", help="Train at this level instead; P1 is the quickest.")
     ] = None,
     importance: Annotated[bool, typer.Option(help="Also value each column, by shuffling it.")] = True,
-    only: auditing.NoAs = None,
+    only: NoAs = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure what each passive party adds."""
-    auditing.refuse_as(only)
     from vfl.analysis.valuation import appraise
     from vfl.jobs.job import read_job
 

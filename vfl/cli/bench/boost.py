@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vfl.cli.arguments import AsJson, emit, say
+from vfl.cli.arguments import AsJson, PeerPythons, emit, say
 
 
 def command(
@@ -18,13 +18,10 @@ def command(
     ] = 3_000,
     bins: Annotated[int, typer.Option(min=2, max=255, help="Bins of a column; FATE's default is 32.")] = 32,
     trees: Annotated[int, typer.Option(min=2, max=100, help="Trees to grow. The first is not counted.")] = 3,
-    peer_python: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="PATH", help="An interpreter that has pyfate. May be repeated."),
-    ] = None,
+    peer_python: PeerPythons = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time a SecureBoost tree at P2, beside FATE."""
+    """Time a SecureBoost tree at P2, beside FATE (pyfate)."""
     from vfl.bench import boost
 
     result = boost.run(job, rows, peer_rows, bins, trees, peer_python or [], say)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from vfl.cli import auditing, trials
-from vfl.cli.arguments import AsJson, emit, say
+from vfl.cli import trials
+from vfl.cli.arguments import AsJson, NoAs, emit, listed, say
 
 
 def command(
@@ -18,13 +18,12 @@ def command(
     parts: trials.Parts = "rounds,bytes,asynchronous,selection",
     rows: trials.Rows = 30_000,
     seeds: trials.Seeds = 5,
-    only: auditing.NoAs = None,
+    only: NoAs = None,
     as_json: AsJson = False,
 ) -> None:
     """Rounds, bytes and time with FedBCD, compression, one-shot, asynchronous training and selection."""
-    auditing.refuse_as(only)
     from vfl.bench.communication import run
 
-    result = run(data, job_file, auditing.listed(parts), rows, seeds, say if as_json else print)
+    result = run(data, job_file, listed(parts), rows, seeds, say if as_json else print)
     if as_json:
         emit(result)

@@ -1,7 +1,7 @@
 """`vfl bench effectiveness`."""
 
-from vfl.cli import auditing, trials
-from vfl.cli.arguments import AsJson, emit, say
+from vfl.cli import trials
+from vfl.cli.arguments import AsJson, NoAs, emit, listed, say
 
 
 def command(
@@ -9,13 +9,12 @@ def command(
     parts: trials.Parts = "pretrain,semi_supervised,alone",
     rows: trials.Rows = 30_000,
     seeds: trials.Seeds = 5,
-    only: auditing.NoAs = None,
+    only: NoAs = None,
     as_json: AsJson = False,
 ) -> None:
     """What pre-training, semi-supervised training, distillation and transfer gain from unaligned rows."""
-    auditing.refuse_as(only)
     from vfl.bench.effectiveness import run
 
-    result = run(data, auditing.listed(parts), rows, seeds, say if as_json else print)
+    result = run(data, listed(parts), rows, seeds, say if as_json else print)
     if as_json:
         emit(result)

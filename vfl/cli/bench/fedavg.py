@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vfl.cli.arguments import AsJson, emit, say
+from vfl.cli.arguments import AsJson, emit, listed, say
 
 
 def command(
@@ -20,6 +20,6 @@ def command(
     """Count FedAvg's and FedSGD's rounds to 97%, time the simulation, and attack the robust rules."""
     from vfl.bench.fedavg import run
 
-    result = run(data, [part.strip() for part in parts.split(",")], say, quick, random_state)
+    result = run(data, listed(parts), say, quick, random_state)
     if as_json:
         emit(result)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from vfl.cli import auditing
-from vfl.cli.arguments import AsJson, emit, say
+from vfl.cli.arguments import AsJson, NoAs, emit, listed, say
 
 
 def command(
@@ -21,11 +21,10 @@ def command(
     skip: auditing.Skip = "",
     megabits: auditing.Megabits = 100.0,
     latency_ms: auditing.Latency = 20.0,
-    only: auditing.NoAs = None,
+    only: NoAs = None,
     as_json: AsJson = False,
 ) -> None:
     """One job at every level: quality, cost and measured leakage."""
-    auditing.refuse_as(only)
     from parties.runners import Processes
     from vfl.analysis.levels import bundled, examine_levels
     from vfl.audit.report import terminal, write_report
@@ -37,7 +36,7 @@ def command(
     result = examine_levels(
         estimator,
         parties,
-        None if levels is None else auditing.listed(levels),
+        None if levels is None else listed(levels),
         lambda level: say(f"Training and attacking at {level}"),
         runner=job.runner() if job else Processes(),
         **auditing.scope(out, labels, known_rows, rows, skip, megabits, latency_ms),

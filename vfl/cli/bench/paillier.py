@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vfl.cli.arguments import AsJson, emit, say
+from vfl.cli.arguments import AsJson, PeerPythons, emit, say
 
 
 def command(
@@ -14,12 +14,10 @@ def command(
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, max=100, help="Epochs to time; the median counts.")] = 3,
     rows: Annotated[int, typer.Option(min=200, max=1_000_000, help="Rows of generated data.")] = 23_400,
-    peer_python: Annotated[
-        list[Path] | None, typer.Option(metavar="PATH", help="An interpreter with sf-heu or fate-utils.")
-    ] = None,
+    peer_python: PeerPythons = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time a P2 epoch against element-wise phe, and the primitives against HEU and FATE."""
+    """Time a P2 epoch against element-wise phe, and the primitives against sf-heu and fate-utils."""
     from vfl.bench import paillier
 
     result = paillier.run(job_file, epochs=epochs, rows=rows, peer_pythons=peer_python or (), say=say)

@@ -1,11 +1,10 @@
 """`vfl bench psi`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from vfl.cli.arguments import AsJson, emit, say
+from vfl.cli.arguments import AsJson, PeerPythons, emit, say
 
 
 def command(
@@ -15,10 +14,7 @@ def command(
     peers: Annotated[
         str, typer.Option(help='The peers to run, if they are installed; or "none".')
     ] = "spu-rr22,spu-kkrt,spu-ecdh,openmined",
-    peer_python: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="PATH", help="An interpreter that has spu or openmined.psi. May be repeated."),
-    ] = None,
+    peer_python: PeerPythons = None,
     repeats: Annotated[int, typer.Option(min=1, max=100, help="Runs of each; the median is reported.")] = 1,
     as_json: AsJson = False,
 ) -> None:
