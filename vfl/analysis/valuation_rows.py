@@ -18,7 +18,7 @@ from parties.party import Holder
 from parties.runners import Threads
 from parties.workers import open_workers
 from vfl.plan.terms import Terms
-from vfl.runtime.rows import align
+from vfl.runtime.rows import align, hold_out
 from vfl.runtime.rowset import Indices
 
 FEWEST_HELD_OUT = 20
@@ -51,9 +51,8 @@ class Pool:
             array = self._array[rows]
             if shuffled:
                 place = [column.name for column in self.table.columns].index(shuffled[0])
-                array.reshape(len(rows), -1)[:, place] = self._array[shuffled[1]].reshape(len(rows), -1)[
-                    :, place
-                ]
+                others = self._array[shuffled[1]].reshape(len(rows), -1)
+                array.reshape(len(rows), -1)[:, place] = others[:, place]
             labels = columns[names.index(origin.label_name)].to_pandas() if origin.label_name else None
             return self._party(array, ids=list(ids), labels=labels, id_column="id")
         for position in origin.id_positions:
@@ -106,13 +105,12 @@ def split_rows(holders: dict[str, Holder], roster: Roster, terms: Terms) -> Valu
     labelled = pools[roster.active].table.labelled
     assert labelled is not None
     usable = np.flatnonzero(labelled[positions[roster.active]])
-    count = round(terms.validation_fraction * len(usable))
-    if count < FEWEST_HELD_OUT:
+    _, held_out = hold_out(usable, terms.validation_fraction)
+    if (count := len(held_out)) < FEWEST_HELD_OUT:
         raise InputError(
             f"Values are measured on validation rows, and there are {count} of {len(usable):,} labelled "
             f"common rows. At least {FEWEST_HELD_OUT} are needed: raise validation_fraction."
         )
-    held_out = usable[-count:]
     return ValuationRows(
         pools,
         {name: np.delete(places, held_out) for name, places in positions.items()},

@@ -13,7 +13,7 @@ from parties.party import Holder
 from vfl.audit.attacks.direct import READING
 from vfl.audit.attacks.inversion import INVERSION
 from vfl.audit.findings import Finding
-from vfl.audit.knowledge import Floats, Guess, Known, draw
+from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.learners import learn
 from vfl.audit.reading import read
 from vfl.audit.scoring import FeatureCase, LabelCase
@@ -45,7 +45,7 @@ def examine(trial: Trial) -> Examined:
         places = model.kept_[party.name]["training_rows"][: trial.rows]
         x[party.name] = prepared[party.name].transform(table, places).reshape(len(places), -1)
         y = target.encode(table, places) if party.name == active else y
-    rows, each = np.arange(len(y)), trial.knowledge.rows_per_batch
+    rows = np.arange(len(y))
     for name in model.roster_.passives:
         if trial.wanted(READING.name):
             labels = LabelCase(name, active, x[name], y, len(target.classes), trial.knowledge)
@@ -53,7 +53,7 @@ def examine(trial: Trial) -> Examined:
                 {READING: _guesses(model.views_[name], active, count, len(y), labels.known)}
             )
         if trial.wanted(INVERSION.name):
-            granted = draw(rows, x[name].shape[1] + 3 if each is None else each)  # the rows are one batch
+            granted = trial.knowledge.granted(rows, x[name].shape[1])  # the rows are one batch
             case = FeatureCase(active, name, x[active], x[name], prepared[name].feature_names, granted)
             findings += case.findings(
                 {INVERSION: _guesses(model.views_[active], name, count, len(y), case.known)}, rows

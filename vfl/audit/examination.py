@@ -90,19 +90,19 @@ class Audit:
 
     @property
     def leakage(self) -> dict[str, object]:
-        leakage: dict[str, object] = {}
-        keys: dict[Secret, str] = {
-            "labels": "label_auc",
-            "features": "feature_r2",
-            "integrity": "backdoor_success",
+        labels, features = self.strongest("labels"), self.strongest("features")
+        backdoor, read = self.strongest("integrity"), self.strongest("embeddings")
+        return {
+            "label_auc": labels and labels.score,
+            "label_auc_floor": labels and labels.floor,
+            "label_attack": labels and labels.attack.name,
+            "feature_r2": features and features.score,
+            "feature_r2_floor": features and features.floor,
+            "feature_attack": features and features.attack.name,
+            "backdoor_success": backdoor and backdoor.score,
+            "backdoor_success_floor": backdoor and backdoor.floor,
+            "embeddings_read": read and read.rows,
         }
-        for secret, key in keys.items():
-            found = self.strongest(secret)
-            leakage |= {key: found and found.score, f"{key}_floor": found and found.floor}
-            if secret != "integrity":
-                leakage[f"{key.split('_')[0]}_attack"] = found and found.attack.name
-        read = self.strongest("embeddings")
-        return leakage | {"embeddings_read": read and read.rows}
 
     def frame(self) -> pd.DataFrame:
         """A row for each attack by each party. `score` is missing where the attack was not tried."""

@@ -34,6 +34,10 @@ class Knowledge(Option):
         rows = "width + 2" if self.rows_per_batch is None else f"{self.rows_per_batch:,}"
         return f"the labels of {self.labels:,} rows, and the features of {rows} rows in each batch"
 
+    def granted(self, batch: Rows, features: int) -> Rows:
+        """The rows of one batch that an attacker knows, of a victim with so many features."""
+        return draw(batch, features + 3 if self.rows_per_batch is None else self.rows_per_batch)
+
 
 @dataclass(frozen=True)
 class Known:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -19,7 +20,7 @@ from vfl.audit.attacks import (
     trajectory,
 )
 from vfl.audit.findings import Attack, Finding
-from vfl.audit.knowledge import Guess, Knowledge, Known, draw
+from vfl.audit.knowledge import Guess, Knowledge, Known
 from vfl.audit.recording import Recorder, Recording
 from vfl.audit.scoring import FeatureCase, LabelCase, read_rows
 from vfl.audit.trial import Examined, Trial
@@ -31,10 +32,10 @@ from vfl.plan.terms import NetworkTerms
 Attacks = Mapping[Attack, Callable[[AttackerView, Known], list[Guess]]]
 
 ON_LABELS: Attacks = {
-    direct.READING: direct.reading,
-    direct.SIGN: direct.sign,
+    direct.READING: partial(direct.on_messages, direct.by_value),
+    direct.SIGN: partial(direct.on_messages, direct.by_sign),
     direct.NORM: direct.norm,
-    direct.DIRECTION: direct.direction,
+    direct.DIRECTION: partial(direct.on_messages, direct.by_direction),
     batch.LEAST_SQUARES: batch.least_squares,
     batch.MATCHING: batch.gradient_matching,
     stand_in.STAND_IN: stand_in.stand_in_head,
@@ -129,12 +130,11 @@ def attack_features(
         return []
     truth = np.concatenate([victim.view.x, victim.view.x_validation])
     training, validation = np.split(np.arange(len(truth)), [len(victim.view.x)])
-    each = features + 3 if knowledge.rows_per_batch is None else knowledge.rows_per_batch
     batches = [
         *victim.batches,
         *np.array_split(validation, max(1, len(validation) // len(victim.batches[0]))),
     ]
-    granted = np.concatenate([draw(rows, each) for rows in batches])
+    granted = np.concatenate([knowledge.granted(rows, features) for rows in batches])
     own = np.concatenate([attacker.x, attacker.x_validation])
     case = FeatureCase(attacker.name, victim.view.name, own, truth, victim.columns, granted)
     findings = case.findings(_run(ON_EMBEDDINGS, wanted, attacker, case.known.within(training)), training)
@@ -167,7 +167,7 @@ def _backdoor(trial: Trial, honest: Estimator, attacker: AttackerView, victim: R
     name, known = victim.view.name, label_case(attacker, victim, trial.knowledge).known
     if not len(known) or "marked" not in honest.kept_[name] or victim.validation_labels is None:
         return Finding(backdoor.BACKDOOR, attacker.name, name, None, None, 0)
-    aim = backdoor.Aim.choose(attacker.shapes.task, known)
+    aim = backdoor.Aim.choose(attacker.shapes.loss, known)
     cheat = backdoor.Backdoor(attacker=attacker.name, seats=aim.seats(known))
     # Its cost is not measured, so it needs no processes, which are slow to start.
     poisoned = dataclasses.replace(trial, runner=Threads()).fit(

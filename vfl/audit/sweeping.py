@@ -65,13 +65,6 @@ def examine_sweep(
     return audits
 
 
-def sweep_frame(audits: Sequence[Audit]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"value": each.report["sweep"]["value"], "epsilon": epsilon(each), **each.summary()}
-        for each in audits
-    )
-
-
 def epsilon(audit: Audit) -> float | None:
     """Of the defence that is swept."""
     point = audit.report["sweep"]
@@ -89,4 +82,7 @@ def sweep(
     **options: Any,
 ) -> pd.DataFrame:
     """The results of `examine_sweep`, a row for each value. The first is without the defence."""
-    return sweep_frame(examine_sweep(estimator, parties, defense, values, **options))
+    return pd.DataFrame(
+        {"value": each.report["sweep"]["value"], "epsilon": epsilon(each), **each.summary()}
+        for each in examine_sweep(estimator, parties, defense, values, **options)
+    )

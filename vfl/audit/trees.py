@@ -15,7 +15,7 @@ from parties.net import Record
 from parties.net.view import View
 from vfl.audit.attacks.histograms import HISTOGRAMS, Counts, chances
 from vfl.audit.findings import Attack, Finding
-from vfl.audit.knowledge import Floats, Guess, Known, draw
+from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.learners import learn, linear, standardise
 from vfl.audit.scoring import FeatureCase, LabelCase
 from vfl.audit.trial import Examined, Trial
@@ -253,9 +253,9 @@ def _attack_labels(trial: Trial, model: Estimator, name: str) -> list[Finding]:
 
 def _attack_features(trial: Trial, model: Estimator, name: str) -> list[Finding]:
     active, victim = model.roster_.active, model.kept_[name]
-    truth, count = _ranks(victim["x"][: trial.rows]), trial.knowledge.rows_per_batch
+    truth = _ranks(victim["x"][: trial.rows])
     rows = np.arange(len(truth))
-    granted = draw(rows, truth.shape[1] + 3 if count is None else count)  # the rows are one batch
+    granted = trial.knowledge.granted(rows, truth.shape[1])  # the rows are one batch
     case = FeatureCase(
         active, name, model.kept_[active]["x"][: trial.rows], truth, victim["columns"], granted
     )

@@ -76,9 +76,7 @@ def check(job: Job, only: str | None = None) -> Findings:
     holders = [party for party in job.parties(only) if isinstance(party, Holder)]
     for party in holders:
         family.check(terms, roster, party, estimator.modules_for(party.name, roster))
-    if family is networks and isinstance(
-        terms, NetworkTerms
-    ):  # whose disclosure also tells of the defences of the parties here
+    if family is networks and isinstance(terms, NetworkTerms):  # it also discloses these parties' defences
         findings = Findings(terms, networks.disclose(terms, roster, holders))
     else:
         findings = Findings(terms, family.disclose(terms, roster))

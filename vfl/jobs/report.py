@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-_NAMES = {"auc": "AUC", "accuracy": "accuracy", "rmse": "RMSE"}
+from vfl.objectives.metrics import TITLES
 
 
 def summary(report: Mapping[str, Any], active: str) -> str:
@@ -24,9 +24,9 @@ def summary(report: Mapping[str, Any], active: str) -> str:
     baseline, who = report["baseline"], report.get("baseline_of", f'"{active}"')
     for key, value in report["metrics"].items():
         alone = f", against {_figure(baseline[key])} for {who} alone" if key in baseline else ""
-        lines.append(f"  validation {_NAMES.get(key, key)}: {_figure(value)}{alone}")
+        lines.append(f"  validation {TITLES.get(key, key)}: {_figure(value)}{alone}")
     for key, value in report.get("distilled", {}).items():
-        lines.append(f"  the distilled model's {_NAMES.get(key, key)}: {_figure(value)}")
+        lines.append(f"  the distilled model's {TITLES.get(key, key)}: {_figure(value)}")
     return "\n".join(lines)
 
 

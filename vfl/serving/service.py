@@ -24,7 +24,7 @@ from vfl.serving.config import ServerConfig
 from vfl.serving.connection import ConnectionState
 from vfl.serving.programs import Ready, active_program, dealing_program, passive_program, standalone_program
 from vfl.serving.responder import Responder
-from vfl.serving.web import ModelInfo, WebServer
+from vfl.serving.web import WebServer
 
 if TYPE_CHECKING:
     from parties.runners import Hosts
@@ -92,7 +92,11 @@ class Service:
             assert request.part.target is not None
             target = Target.from_json(request.part.target)
             responder = Responder(self._connection, self._table, target, fallback)
-            info = ModelInfo(request.terms.level.name, request.terms.model, request.part.run_id)
+            info = {
+                "level": request.terms.level.name,
+                "model": request.terms.model,
+                "run_id": request.part.run_id,
+            }
             self._server = stack.enter_context(WebServer(self._config, responder, info))
             self._falls_back = fallback is not None
             _log(f"Listening on {self._server.url}")

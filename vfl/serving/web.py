@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from typing import NamedTuple, Self
+from typing import Self
 
 from aiohttp import web
 from pydantic_core import from_json, to_json
@@ -19,14 +19,6 @@ START_SECONDS = 20.0  # for this long after the start, a request waits for the p
 DRAIN_SECONDS = 5.0  # for requests in progress, when the server stops
 
 
-class ModelInfo(NamedTuple):
-    """The model's description in the health report."""
-
-    level: str
-    model: str
-    run_id: str
-
-
 class _RefusedError(Exception):
     """A refusal. Its arguments are the HTTP status, and the reason for the client."""
 
@@ -34,11 +26,11 @@ class _RefusedError(Exception):
 class WebServer:
     """An HTTP server, which runs on a thread of its own for the length of a `with` block."""
 
-    def __init__(self, config: ServerConfig, responder: Responder, info: ModelInfo) -> None:
+    def __init__(self, config: ServerConfig, responder: Responder, info: dict[str, str]) -> None:
         self._config = config
         self._responder = responder
         self._connection = responder.connection
-        self._info = info._asdict()
+        self._info = info  # of the model, for the health report
         self._in_progress = 0
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="vfl-http", daemon=True)

@@ -23,6 +23,7 @@ from vfl.networks.method import Method
 from vfl.networks.role import Batch, Role
 from vfl.networks.stages import Built, Trained
 from vfl.networks.wrapper import Wrapper
+from vfl.objectives.losses import Loss
 
 BACKDOOR = Attack(
     "backdoor",
@@ -88,28 +89,26 @@ def trigger(x: NDArray[np.float32]) -> Tensor:
 class Aim:
     """The class that the attacker wants: the rarest of those that it knows, or a high number."""
 
-    task: str
+    loss: Loss
     target: float
 
     @classmethod
-    def choose(cls, task: str, known: Known) -> "Aim":
+    def choose(cls, loss: Loss, known: Known) -> "Aim":
         labels = _labels(known)
-        if task == "regression":
-            return cls(task, float(np.quantile(labels, HIGH)))
+        if not loss.classes:
+            return cls(loss, float(np.quantile(labels, HIGH)))
         classes, counts = np.unique(labels, return_counts=True)
-        return cls(task, float(classes[counts.argmin()]))
+        return cls(loss, float(classes[counts.argmin()]))
 
     def seats(self, known: Known) -> tuple[int, ...]:
         return tuple(known.rows[self.holds(_labels(known))].tolist())
 
     def holds(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
-        return np.asarray(labels >= self.target if self.task == "regression" else labels == self.target)
+        return np.asarray(labels == self.target if self.loss.classes else labels >= self.target)
 
     def success(self, outputs: Floats, labels: NDArray[Any]) -> tuple[float | None, int]:
         """Of the marked rows of other classes, the share predicted as wanted; and how many they are."""
-        predicted = {"binary": outputs[:, 0] > 0, "multiclass": outputs.argmax(axis=1)}.get(
-            self.task, outputs[:, 0]
-        )
+        predicted = self.loss.scores(outputs).argmax(axis=1) if self.loss.classes else outputs[:, 0]
         turned = self.holds(predicted)[~self.holds(labels[: len(outputs)])]
         return (float(turned.mean()) if len(turned) else None), len(turned)
 

@@ -20,29 +20,17 @@ DIRECTION = Attack("direction", "labels", "The gradients of one class point the 
 SeriesAttack = Callable[[Floats, Known], Iterable[Guess]]  # of a series: (epochs, rows, values)
 
 
-def reading(view: AttackerView, known: Known) -> list[Guess]:
-    return _on_messages(_by_value, view, known)
-
-
-def sign(view: AttackerView, known: Known) -> list[Guess]:
-    return _on_messages(by_sign, view, known)
-
-
 def norm(view: AttackerView, known: Known) -> list[Guess]:
-    return _on_messages(_by_norm, view, known) if known.columns == 1 else []
+    return on_messages(_by_norm, view, known) if known.columns == 1 else []
 
 
-def direction(view: AttackerView, known: Known) -> list[Guess]:
-    return _on_messages(by_direction, view, known)
-
-
-def _on_messages(score: SeriesAttack, view: AttackerView, known: Known) -> list[Guess]:
+def on_messages(score: SeriesAttack, view: AttackerView, known: Known) -> list[Guess]:
     if view.opaque and not view.series:  # all were read, and none says anything
         return [np.zeros((len(view.x), known.columns))]
     return [guess for series in view.series for guess in score(series, known)]
 
 
-def _by_value(series: Floats, known: Known) -> Iterator[Guess]:
+def by_value(series: Floats, known: Known) -> Iterator[Guess]:
     first, mean, last = over_epochs(series)
     yield from learn(np.hstack([first, mean, last]), known)
     if series.shape[2] == 1 < known.columns:  # it may be the class's number

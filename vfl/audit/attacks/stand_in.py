@@ -23,6 +23,7 @@ from vfl.audit.findings import Attack
 from vfl.audit.knowledge import Guess, Known
 from vfl.audit.view import AttackerView
 from vfl.networks.modules.adam import Adam
+from vfl.objectives.losses import Loss
 
 STAND_IN = Attack(
     "stand-in head",
@@ -38,12 +39,12 @@ MAX_PRODUCTS = 1e8  # in one step of the fit, which takes a sample of the batche
 _JITTER = 1e-3
 
 
-def stand_in_head(view: AttackerView, known: Known, all_epochs: bool = True) -> list[Guess]:
+def stand_in_head(view: AttackerView, known: Known) -> list[Guess]:
     """Not tried by a party that reads each row's gradient: the sums then tell it nothing more."""
-    if view.series or (sums := _Sums.of(view.whole, all_epochs)) is None:
+    if view.series or (sums := _Sums.of(view.whole)) is None:
         return []
     count, guesses = len(view.inputs), list[Guess]()
-    head = _Head(sums, view.shapes.task, view.shapes.outputs, known)
+    head = _Head(sums, view.shapes.loss, known)
     for columns in sorted({sums.last, sums.z.shape[2]}):
         head.fit(columns, STEPS // 2 if guesses else STEPS)
         before, after = head.infer(columns, count)
@@ -68,7 +69,7 @@ class _Sums:
         return self.right.shape[1]
 
     @classmethod
-    def of(cls, view: AttackerView, all_epochs: bool) -> "_Sums | None":
+    def of(cls, view: AttackerView) -> "_Sums | None":
         if not can_replay(view):
             return None
         replay, steps = Replay(view), [step for step in view.steps if step.gradients]
@@ -85,7 +86,7 @@ class _Sums:
         z = left.T @ g @ right
         history = [[s for s in steps if np.array_equal(s.rows, last.rows)][:-1] for last in final.values()]
         # A linear bottom has the same X in every epoch, so its gradients can stand side by side.
-        if all_epochs and view.shapes.bottoms[view.name].is_linear and len(layers[0]) == 1:
+        if view.shapes.bottoms[view.name].is_linear and len(layers[0]) == 1:
             places = np.unique(
                 np.linspace(0, (epochs := min(map(len, history))) - 1, min(epochs, 32)).round()
             )
@@ -113,10 +114,10 @@ def _whitening(values: Tensor, most: int) -> Tensor:
 class _Head(nn.Module):
     """A softplus network in the head's place, and the covariance of all that it leaves unexplained."""
 
-    def __init__(self, sums: _Sums, task: str, outputs: int, known: Known) -> None:
+    def __init__(self, sums: _Sums, loss: Loss, known: Known) -> None:
         super().__init__()
-        self.sums, self.task, self.draws = sums, task, torch.Generator().manual_seed(0)
-        real, columns = sums.h[sums.rows >= 0], sums.z.shape[2]
+        self.sums, self.loss, self.draws = sums, loss, torch.Generator().manual_seed(0)
+        real, columns, outputs = sums.h[sums.rows >= 0], sums.z.shape[2], loss.outputs
         scale = real.var(dim=0).sum().sqrt().clamp(min=1e-12) / 2
         self.h, self.right = (sums.h - real.mean(dim=0)) / scale, sums.right / scale
         rows, order = sums.rows.flatten().sort()
@@ -135,7 +136,7 @@ class _Head(nn.Module):
         self.inner = nn.Parameter(0.5 * torch.randn(HIDDEN, sums.last, generator=self.draws))
         self.kinks = nn.Parameter(0.5 * torch.randn(HIDDEN, generator=self.draws))
         self.outer = nn.Parameter(0.05 * torch.randn(HIDDEN, outputs, generator=self.draws))
-        self.bias = nn.Parameter(mean if task == "regression" else mean.logit())
+        self.bias = nn.Parameter(mean.logit() if loss.classes else mean)
         self.hidden = nn.Parameter(torch.tensor(0.5))  # the part that the other parties' columns play
         self.gain = nn.Parameter(torch.zeros(()))
         self.earlier = nn.Parameter(torch.zeros(outputs, HIDDEN + 1, columns - sums.last))
@@ -158,14 +159,12 @@ class _Head(nn.Module):
         """The logits, p, its variance, A, z and the covariance of e, where z = Aᵀ(p - y) + e."""
         sums, (outputs, slopes, weights) = self.sums, self(self.h[batches])
         q, slopes = sums.q[batches][..., inputs], slopes[..., :columns]
-        if self.task == "regression":
+        if not self.loss.classes:
             p, variance = outputs, (2 * self.hidden - 2).exp().expand_as(outputs)
         else:
-            p = (outputs.sigmoid() if self.task == "binary" else outputs.softmax(dim=-1)).clamp(
-                1e-3, 1 - 1e-3
-            )
+            p = self.loss.link(outputs).clamp(1e-3, 1 - 1e-3)
             variance = p * (1 - p)
-        if self.task == "multiclass":  # p - y sums to zero, so only the slopes' differences act
+        if self.loss.link_name == "softmax":  # p - y sums to zero, so only the slopes' differences act
             slopes = slopes - (p[..., None] * slopes).sum(dim=2, keepdim=True)
         a = (q[:, :, None, :, None] * slopes[:, :, :, None, :]).flatten(3).flatten(1, 2)
         rest = self.rest[:columns, :columns]
@@ -213,14 +212,14 @@ class _Head(nn.Module):
 
     def _unexplained(self) -> Tensor:
         """The true p depends on the others' columns too, which adds noise along J."""
-        return self.hidden**2 * (self.task != "regression")
+        return self.hidden**2 * bool(self.loss.classes)
 
     def _prior(self) -> Tensor:
         """The known labels' loss, and a penalty on the weights."""
         outputs, y = self(self.known_h)[0], self.known_y
-        if self.task == "regression":
+        if not self.loss.classes:
             loss = (outputs - y).square().sum() / 0.6
-        elif self.task == "binary":
+        elif self.loss.link_name == "sigmoid":
             loss = nn.functional.binary_cross_entropy_with_logits(outputs, y, reduction="sum")
         else:
             loss = -(outputs.log_softmax(dim=1) * y).sum()
@@ -243,7 +242,7 @@ class _Head(nn.Module):
                 continue
             system = self.system(torch.tensor([batch]), torch.arange(self.sums.q.shape[2]), columns)
             outputs, p, variance, a, z, error = (each[0].double() for each in system)
-            if self.task == "regression":
+            if not self.loss.classes:
                 found = p - variance * (a @ torch.linalg.solve((a.T * variance) @ a + error, z))
             else:
                 found = propagate(a, a.T @ p - z, error + self._unexplained() * (a.T * variance) @ a, p)

@@ -12,7 +12,8 @@ from vfl.audit.examination import Audit
 from vfl.audit.findings import Attack, Finding, Secret
 from vfl.audit.report import words
 from vfl.audit.report.charts import Bar, Bars, Curve, Point
-from vfl.audit.report.words import METRICS, SCALES, SECRETS, figure, severity
+from vfl.audit.report.words import SCALES, SECRETS, figure, severity
+from vfl.objectives.metrics import TITLES
 
 MEANINGS: dict[Secret, str] = {
     "labels": "How well a partner ranks rows by their label: 0.5 is a coin toss, and 1 is every label.",
@@ -76,7 +77,7 @@ def _leaks(audits: Sequence[Audit], secret: Secret) -> Iterator[Bars | Curve]:
             f"Quality against leaked {secret}",
             "Further left leaks less. The upright line is the floor.",
             [Point(name, found.score or 0, qualities[name]) for name, found in scored],
-            (title, f"Validation {METRICS[key]}"),
+            (title, f"Validation {TITLES[key]}"),
             scored[0][1].floor or 0,
         )
 

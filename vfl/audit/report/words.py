@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from vfl.audit.examination import Audit
 from vfl.audit.findings import Finding, Secret
 from vfl.audit.sweeping import epsilon
+from vfl.objectives.metrics import TITLES
 
-METRICS = {"auc": "AUC", "accuracy": "accuracy", "rmse": "RMSE"}
 SECRETS: dict[Secret, str] = {
     "labels": "Labels",
     "features": "Features",
@@ -44,7 +44,7 @@ def size(count: float | None) -> str:
 
 def quality_key(audits: Sequence[Audit]) -> str | None:
     """The main validation metric; None where no rows were held out."""
-    return next((key for key in METRICS if audits[0].report["metrics"].get(key) is not None), None)
+    return next((key for key in TITLES if audits[0].report["metrics"].get(key) is not None), None)
 
 
 def secrets(audits: Sequence[Audit]) -> list[Secret]:
@@ -72,7 +72,7 @@ def measures(audits: Sequence[Audit]) -> dict[str, list[str]]:
     if "sweep" in audits[0].report and any(map(epsilon, audits)):
         rows["ε"] = [f"{spent:,.3g}" if (spent := epsilon(audit)) else "-" for audit in audits]
     if key := quality_key(audits):
-        rows[f"Validation {METRICS[key]}"] = [figure(summary.get(key)) for summary in summaries]
+        rows[f"Validation {TITLES[key]}"] = [figure(summary.get(key)) for summary in summaries]
         rows["  active party alone"] = [figure(audit.report["baseline"].get(key)) for audit in audits]
     rows |= {
         "Training time": [duration(summary["seconds"]) for summary in summaries],
