@@ -18,7 +18,7 @@ from parties.party import Holder
 from parties.runners import Threads
 from parties.workers import open_workers
 from vfl.plan.terms import Terms
-from vfl.runtime.rows import align, hold_out
+from vfl.runtime.rows import align
 from vfl.runtime.rowset import Indices
 
 FEWEST_HELD_OUT = 20
@@ -105,12 +105,13 @@ def split_rows(holders: dict[str, Holder], roster: Roster, terms: Terms) -> Valu
     labelled = pools[roster.active].table.labelled
     assert labelled is not None
     usable = np.flatnonzero(labelled[positions[roster.active]])
-    _, held_out = hold_out(usable, terms.validation_fraction)
-    if (count := len(held_out)) < FEWEST_HELD_OUT:
+    count = round(terms.validation_fraction * len(usable))
+    if count < FEWEST_HELD_OUT:
         raise InputError(
             f"Values are measured on validation rows, and there are {count} of {len(usable):,} labelled "
             f"common rows. At least {FEWEST_HELD_OUT} are needed: raise validation_fraction."
         )
+    held_out = usable[-count:]
     return ValuationRows(
         pools,
         {name: np.delete(places, held_out) for name, places in positions.items()},
