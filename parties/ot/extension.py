@@ -110,6 +110,23 @@ class Receiver:
         return shares
 
 
+def start_sending(peer: Channel, count: int) -> tuple[Words, Blocks]:
+    """Δ, whose low bit is set, and `count` blocks K, whose low bits are clear. None is hashed yet."""
+    delta = Stream().words(2) | np.array([1, 0], np.uint64)
+    blocks = bit_rows(base.receive(peer, bits_of(delta)), 0, count) ^ (peer.recv(ROWS, count, 2) & delta)
+    blocks[:, 0] &= ~np.uint64(1)
+    return delta, blocks
+
+
+def start_receiving(peer: Channel, count: int) -> Blocks:
+    """K ⊕ cΔ for each of the peer's blocks, with a random choice c."""
+    zeros, ones = (bit_rows(seeds, 0, count) for seeds in base.send(peer, COLUMNS))
+    choices = Stream().words((count, 1)) & np.uint64(1)
+    peer.send(ROWS, zeros ^ ones ^ -choices)
+    zeros[:, :1] = zeros[:, :1] & ~np.uint64(1) | choices
+    return zeros
+
+
 def bits_of(words: Words) -> Bits:
     return np.unpackbits(words.view(np.uint8), bitorder="little").view(np.bool_)
 
