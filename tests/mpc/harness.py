@@ -9,21 +9,21 @@ from vfl.mpc.arithmetic import Computation
 from vfl.mpc.backends import backend_for
 from vfl.mpc.backends.dealer import service
 from vfl.mpc.fixed import FRACTION, Shared, encode
+from vfl.mpc.precision import FINE
 
 RESULT = Message("result", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint64))
 
 PAIR = Roster("a", ("b",), "dealer")
 TRIO = Roster("a", ("b", "c"), "dealer")
 ALONE = Roster("a", ("b",))
-TEST_KEY_BITS = 1024
 
 
-def run(roster, body):
+def run(roster, body, precision=FINE):
     """What `body(session)` returns at each party."""
 
     def program(net):
         with open_workers(1) as workers:
-            mpc = backend_for(net.roster, TEST_KEY_BITS).open(net, workers)
+            mpc = backend_for(net.roster).open(net, workers, precision)
             result = body(mpc)
             mpc.close()
         return result
@@ -32,16 +32,16 @@ def run(roster, body):
     return Threads().run(roster, programs)
 
 
-def share(mpc, values, bits=FRACTION):
+def share(mpc, values, bits=FRACTION, bound=np.inf):
     words = np.atleast_2d(encode(values, bits))
-    return mpc.refresh(Shared(words if mpc.leads else np.zeros_like(words), bits))
+    return mpc.refresh(Shared(words if mpc.leads else np.zeros_like(words), bits, bound))
 
 
-def evaluate(roster, function, *values, bits=FRACTION):
+def evaluate(roster, function, *values, bits=FRACTION, bound=np.inf, precision=FINE):
     """`function(session, *shares of values)`, opened."""
 
     def body(mpc):
-        shares = [share(mpc, value, bits) for value in values]
+        shares = [share(mpc, value, bits, bound) for value in values]
         return mpc.reveal(RESULT, mpc.run(Computation(), lambda: function(mpc, *shares)), "a")
 
-    return run(roster, body)["a"]
+    return run(roster, body, precision)["a"]

@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests.mpc.harness import ALONE, PAIR, RESULT, TRIO, evaluate, run, share
-from vfl.mpc import curves, fixed, functions
+from vfl.mpc import fixed, functions
 from vfl.mpc.arithmetic import Computation
 from vfl.mpc.fixed import FRACTION, LIMIT, ULP, decode, encode
 from vfl.mpc.sgd import half_cosine
 
-dealt = pytest.mark.parametrize("roster", [PAIR, TRIO], ids=["two", "three"])
 every = pytest.mark.parametrize("roster", [PAIR, TRIO, ALONE], ids=["two", "three", "no dealer"])
 scales = pytest.mark.parametrize("bits", [FRACTION, 2 * FRACTION])
 
@@ -68,7 +67,7 @@ def test_one_bit_says_whether_any_entry_is_out_of_bounds(roster, last, outside):
     assert evaluate(roster, lambda s, x: functions.exceeds(s, x, 4), [[0, 1, -3, last]]) == outside
 
 
-@dealt
+@every
 @scales
 def test_relu_and_its_gradient_are_exact(roster, bits):
     def both(mpc, x, delta):
@@ -90,7 +89,7 @@ def test_sigmoid(roster, bits):
     assert np.abs(error).max() < 2 * ULP  # the curve is within one place, and is then rounded
 
 
-@dealt
+@every
 @pytest.mark.parametrize("classes", [2, 3, 8, 10, 127])
 def test_softmax(roster, classes):
     x = np.vstack([sample(10, classes, scale=scale) for scale in (0, 1, 5, 100, LIMIT / 8)])
@@ -99,7 +98,7 @@ def test_softmax(roster, classes):
     assert np.abs(error).max() < (2 + classes / 2) * ULP  # each exponential is within half a place
 
 
-@dealt
+@every
 @pytest.mark.parametrize(("flip_x", "flip_y"), [(False, False), (True, False), (False, True), (True, True)])
 def test_products_are_exact(roster, flip_x, flip_y):
     x, y = sample(7, 5, scale=10), sample(5, 19, seed=1)
@@ -153,7 +152,5 @@ def test_encoding_refuses_what_would_wrap(value):
 
 
 def test_public_factors_do_not_depend_on_the_maths_library():
-    table = curves.wave_table()
-    assert np.abs(table % 1 - 0.5).min() > 2.0**curves.BITS * 16 * np.finfo(float).eps
     for progress in np.linspace(0, 1, 50):
         assert half_cosine(progress) == pytest.approx((1 + np.cos(np.pi * progress)) / 2, abs=1e-14)

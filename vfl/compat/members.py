@@ -34,6 +34,9 @@ class OfClass:
 class ReleasedArithmetic:
     conjoin, gate = _Renamed("bit_and"), _Renamed("select")
 
+    def curve(self, name: str, x: Any) -> Any:
+        return resolve_name("vfl.mpc.functions:curve")(self, name, x.value, 30)
+
 
 class ReleasedPredictor:
     side = _Renamed("context")

@@ -18,8 +18,6 @@ from vfl.plan.terms import AdditiveTerms, Modules, NetworkTerms
 if TYPE_CHECKING:
     from vfl.runtime.family import Family
 
-_HIDDEN_HEAD = (16,)  # with hidden embeddings the batch rule counts the head's weights, so it is kept small
-
 
 class _Network(Estimator):
     terms_class = NetworkTerms
@@ -162,5 +160,4 @@ class SplitVFL(_Network):
         level = self.terms().level
         if name != roster.active and not level.shows_labels:  # and with them the head
             return {}
-        is_counted = "active" in level.gradient_receivers
-        return {"head": _HIDDEN_HEAD if self.head is None and is_counted else self.head}
+        return {"head": self.head}

@@ -95,8 +95,8 @@ def training(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Pla
             Cost(0, 0),
         )
     else:
-        shared = backend_for(roster, bits := terms.level.paillier_bits).step_cost(shapes, plan.largest_batch)
-        step = Cost(shared.seconds + _seconds(shared.paillier_products, bits), shared.bytes)
+        shared = backend_for(roster).step_cost(shapes, plan.largest_batch)
+        step = Cost(shared.seconds, shared.bytes)
     steps, own = plan.epochs * plan.batches, shapes.bottoms[roster.active].weights + shapes.head.weights
     in_the_clear = terms.baseline * own + (0 if terms.level.on_shares else shapes.weights)
     seconds = _STEP_SECONDS + in_the_clear * (1e-10 * plan.largest_batch + 1e-8)

@@ -138,6 +138,10 @@ class _OnShares(Level):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     key_bits: KeyBits = 2048
 
+    @property
+    def tunes_optimizer(self) -> bool:
+        return self.momentum != _OnShares.momentum
+
     def protocol(self) -> LevelProtocol:
         from vfl.networks.protocols.shares import SharedWeights
 
@@ -149,8 +153,8 @@ class P3(_OnShares):
     """The level at which training runs on secret shares, and each party is opened its final weights.
 
     Args:
-        momentum: of the SGD that runs on shares.
-        key_bits: the size of the Paillier keys, which are used only where there is no dealer.
+        momentum: of the SGD that runs on shares. Left as it is, the stock model uses a lower one.
+        key_bits: the size of the Paillier key that `select_features` makes. Training makes none.
     """
 
     kind = "P3"
@@ -163,8 +167,8 @@ class P4(_OnShares):
     """The level at which training runs on secret shares, and the weights stay shared.
 
     Args:
-        momentum: of the SGD that runs on shares.
-        key_bits: the size of the Paillier keys, which are used only where there is no dealer.
+        momentum: of the SGD that runs on shares. Left as it is, the stock model uses a lower one.
+        key_bits: the size of the Paillier key that `select_features` makes. Training makes none.
     """
 
     kind = "P4"

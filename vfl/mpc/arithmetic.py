@@ -4,9 +4,12 @@ Assumes:  parties follow the protocol.
 Reveals:  shapes, and what `reveal` is given, to the party that it names.
 """
 
+import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +19,8 @@ from parties.crypto.randomness import derive
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network
 from parties.secagg.pairwise import PairwiseMasks, agree_seeds
 from vfl.compat.members import ReleasedArithmetic
-from vfl.mpc.fixed import FRACTION, Flags, Shared, Size, Words, decode, encode
+from vfl.mpc.fixed import FRACTION, Flags, Private, Shared, Words, bits_for, decode, encode
+from vfl.mpc.precision import FINE, Precision
 
 T = TypeVar("T")
 
@@ -28,12 +32,16 @@ Selector = Callable[[Shared], Shared]  # keeps the entries whose secret bit is s
 
 @dataclass(frozen=True, eq=False)
 class MaskedValue:
-    """A secret x as c - r mod 2⁶⁴, where nobody knows both c and r."""
+    """A secret x as c - r in its ring, where nobody knows both c and r."""
 
-    bits: int
-    shape: Size
+    value: Shared
     known: Words  # c; without a dealer the passive party has r here
     register: int = -1  # the dealer's name for r
+
+    def rounded(self, bits: int) -> tuple[Words, int]:
+        """`known` with `bits` fractional bits, and the width of the x that then lies between c and r."""
+        by = self.value.bits - bits
+        return self.known >> np.uint64(by), self.value.width - by
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,25 +65,26 @@ class Computation:
 class Arithmetic(ReleasedArithmetic, ABC):
     """Operations on shares. Every party must make the same calls in the same order."""
 
-    def __init__(self, net: Network) -> None:
-        self.net = net
+    def __init__(self, net: Network, precision: Precision = FINE) -> None:
+        self.net, self.precision = net, precision
         self.leads = net.is_active  # the one party that adds public numbers to its share
         self.peers = net.passives if self.leads else [net.active]
         self.inputs_made = 0  # also the number that the next inputs will get
         seeds = {peer: derive("shares of zero", seed) for peer, seed in agree_seeds(net).items()}
         self._masks = PairwiseMasks(net.name, seeds)
 
-    def constant(self, values: ArrayLike, bits: int = FRACTION) -> Shared:
-        """Numbers that the active party knows; the others need pass only their shape."""
+    def constant(self, values: ArrayLike, bits: int = FRACTION, bound: float = math.inf) -> Shared:
+        """Numbers that the active party knows; the others need pass only their shape, and their bound."""
         words = np.atleast_2d(encode(values, bits))
-        return Shared(words if self.leads else np.zeros_like(words), bits)
+        return Private(words * np.uint64(self.leads), bits, bound, owner=self.net.roster.active)
 
     def refresh(self, x: Shared) -> Shared:
         """New shares of the same numbers, uniform to any group short of all parties."""
-        return Shared(self._masks.hide(x.words), x.bits)
+        return x.like(self._masks.hide(x.words))
 
     def reveal(self, message: Message[Words], x: Shared, to: str) -> NDArray[np.float64] | None:
         """Opens x to one party. Its own share never leaves it, so the others' tell a relay nothing."""
+        x = x.at(x.bits + 64 - x.ring)  # bits above the ring must not leave
         words, mine = self.refresh(x).words, to == self.net.name
         if self.leads:
             for peer in self.peers:
@@ -111,23 +120,35 @@ class Arithmetic(ReleasedArithmetic, ABC):
         return totals
 
     def truncate(self, x: Shared | MaskedValue, bits: int = FRACTION) -> Shared:
-        """x with fewer fractional bits, rounded up or down at random and without bias. It cannot wrap.
+        """x with `bits` fractional bits, rounded up or down at random and without bias. It cannot wrap."""
+        value = x if isinstance(x, Shared) else x.value
+        if value.bits <= bits:
+            return value.at(bits)
+        words, ring = self._drop(self.split(x) if isinstance(x, Shared) else x, value.bits - bits)
+        bound = math.ceil(value.bound * 2.0**bits) / 2.0**bits if value.bound < math.inf else math.inf
+        # Rounding up can take one more bit, where the bound lies just under a power of two.
+        return Shared(
+            words, bits, bound if bits_for(min(bound, 2.0**64), bits) <= ring else value.bound, ring
+        )
 
-        With |x| < 2⁶², x + 2⁶² has a clear top bit, so adding r wrapped exactly if r's top bit is set and
-        the sum's is not (Dalskov, Escudero and Keller, PoPETs 2020).
-        """
-        if isinstance(x, Shared):
-            if x.bits <= bits:
-                return x if x.bits == bits else Shared(x.at(bits), bits)
-            x = self.split(x)
-        by = x.bits - bits
-        c = x.known + np.uint64(1 << 62)
-        words = self._mask_part(x, by, c.view(np.int64) >= 0)
-        if self.leads:
-            c >>= np.uint64(by)
-            c -= np.uint64(1 << (62 - by))
-            words += c
-        return Shared(words, bits)
+    def rescale(self, x: Shared) -> Shared:
+        """x as it is kept between steps: with FRACTION bits, in the whole ring."""
+        return self.widen(self.truncate(x))[0]
+
+    def align(self, *values: Shared, growth: float | None = None) -> list[Shared]:
+        """The values in rings that hold their sum, or else `growth` times the largest."""
+        bits = max(x.bits for x in values)
+        shifted, bounds = [x.at(bits) for x in values], [x.bound for x in values]
+        bound = sum(bounds) if growth is None else growth * max(bounds)
+        return self.widen(*shifted, ring=min(64, bits_for(min(bound, 2.0**64), bits)))
+
+    def add(self, *values: Shared) -> Shared:
+        """The sum, which takes a round only if it would outgrow a ring."""
+        return reduce(operator.add, self.align(*values))
+
+    def widen(self, *values: Shared, ring: int = 64) -> list[Shared]:
+        """The same values, in rings of at least `ring` bits. That is no work where none is narrow."""
+        return list(values)
 
     @abstractmethod
     def run(self, task: Computation, compute: Callable[[], T], then: Computation | None = None) -> T:
@@ -141,16 +162,28 @@ class Arithmetic(ReleasedArithmetic, ABC):
         """The parties' last call."""
 
     @abstractmethod
-    def inputs(self, own: Words, widths: dict[str, int]) -> Inputs:
-        """Takes in the same rows of every party that has a width."""
+    def inputs(self, own: Words, widths: dict[str, int], uses: int = 1) -> Inputs:
+        """Takes in the same rows of every party that has a width, to go through the model `uses` times."""
 
     @abstractmethod
     def blind(self, *values: Shared) -> Sequence[Shared]:
         """The same values, readied together for any number of products within this task."""
 
     @abstractmethod
-    def matmul(self, x: Shared, y: Shared, *, flip_x: bool = False, flip_y: bool = False) -> Shared:
-        """The matrix product, untruncated. A flipped factor is transposed."""
+    def matmul(
+        self,
+        x: Shared,
+        y: Shared,
+        *,
+        flip_x: bool = False,
+        flip_y: bool = False,
+        bits: int = FRACTION,
+        opened: bool = False,
+    ) -> Shared:
+        """The matrix product, which may be truncated to `bits`. A flipped factor is transposed.
+
+        A result that will be `opened` must say less of how it was rounded.
+        """
 
     @abstractmethod
     def multiply(self, x: Shared, y: Shared) -> Shared:
@@ -158,10 +191,10 @@ class Arithmetic(ReleasedArithmetic, ABC):
 
     @abstractmethod
     def split(self, x: Shared) -> MaskedValue:
-        """The start of a truncation, of comparisons and of a curve, which may all share it."""
+        """The start of a truncation, of comparisons and of a pick, which may all share it."""
 
     @abstractmethod
-    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8]) -> NDArray[np.uint16]:
+    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8], bits: int = FRACTION) -> NDArray[np.uint16]:
         """XOR shares, in the two lowest bits, of `comparison.tables` of r at each of c's digits."""
 
     @abstractmethod
@@ -173,9 +206,12 @@ class Arithmetic(ReleasedArithmetic, ABC):
         """x where the XOR-shared bit is set and zero elsewhere; and a way to do that to another value."""
 
     @abstractmethod
-    def curve(self, name: str, x: MaskedValue) -> Shared:
-        """A function of `curves.CURVES`, untruncated. Outside the curve's domain the result is noise."""
+    def pick(self, table: Words, x: MaskedValue, ring: int) -> tuple[Words, int]:
+        """Shares of a public table's rows, and their ring, which has `ring` bits or more.
+
+        Each x is rounded to a whole number, and picks that row modulo the rows' count, a power of two.
+        """
 
     @abstractmethod
-    def _mask_part(self, x: MaskedValue, by: int, clear_top: NDArray[np.bool_]) -> Words:
-        """Shares of 2⁶⁴⁻ᵇʸ·(r's top bit AND `clear_top`) - (r >> by)."""
+    def _drop(self, x: MaskedValue, by: int) -> tuple[Words, int]:
+        """Shares of (c >> by) - (r >> by), and their ring."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from parties.net import Network, Roster
 from parties.workers import Workers
 from vfl.mpc.arithmetic import Arithmetic
+from vfl.mpc.precision import FINE, Precision
 from vfl.plan.disclosure import Fact
 from vfl.plan.shapes import ModelShapes
 
@@ -15,23 +16,24 @@ class StepCost:
     """A rough forecast of one training step, fitted to runs on an AMD EPYC."""
 
     bytes: float  # sent by all parties together
-    seconds: float = 0.0
-    paillier_products: float = 0.0  # mod n², whose time comes on top and depends on the CPU
+    seconds: float
 
 
 @dataclass(frozen=True)
 class Backend(ABC):
-    """A back end for one set of parties. `key_bits` is the size of any Paillier key that it makes."""
+    """A back end for one set of parties."""
 
     roster: Roster
-    key_bits: int
 
     @abstractmethod
-    def open(self, net: Network, workers: Workers) -> Arithmetic: ...
+    def open(self, net: Network, workers: Workers, precision: Precision = FINE) -> Arithmetic: ...
 
-    def check(self, level: str, *, linear: bool, softmax: bool = False) -> None:
-        """Refuses a model that it cannot compute. A `linear` one is aggVFL with one layer at each party."""
+    def check(self, level: str) -> None:
+        """Refuses parties that it cannot serve."""
         return
+
+    def training_precision(self, shapes: ModelShapes, whitened: bool) -> Precision:
+        return FINE
 
     @abstractmethod
     def disclose(self) -> list[Fact]: ...

@@ -2,9 +2,9 @@
 
 The sign of x = c - r is c's sign bit, XOR r's, XOR the borrow out of the lower bits. Each hexadecimal digit
 of c looks up, in a shared table of r's digit, whether it borrows and whether it passes a borrow on. A tree
-of AND gates joins the digits in four rounds, as in CrypTFlow2 (Rathee et al., CCS 2020).
+of AND gates joins the digits, as in CrypTFlow2 (Rathee et al., CCS 2020).
 
-Assumes:  |x - threshold| < 2²³; x has 20 to 40 fractional bits.
+Assumes:  x and the thresholds lie within x's bound.
 Reveals:  nothing.
 """
 
@@ -16,25 +16,27 @@ from numpy.typing import NDArray
 from vfl.mpc.arithmetic import Arithmetic, MaskedValue
 from vfl.mpc.fixed import FRACTION, Flags, Words, encode, pack
 
-WIDTH = 64 - FRACTION  # the bits that are left of a product once it is truncated
-DIGITS = WIDTH // 4
 
+def digits(words: Words, width: int) -> NDArray[np.uint8]:
+    """The hexadecimal digits of each word's lowest `width` bits, a row for each place.
 
-def digits(words: Words) -> NDArray[np.uint8]:
-    """The lowest hexadecimal digits of each word, a row for each place."""
-    octets = np.ascontiguousarray(words.reshape(-1, 1).view(np.uint8)[:, : (DIGITS + 1) // 2].T)
-    places = np.empty((DIGITS, words.size), np.uint8)
+    Zeros are added below them, so that the top digit is full.
+    """
+    count = -(-width // 4)
+    octets = (words << np.uint64(-width % 4)).reshape(-1, 1).view(np.uint8)[:, : (count + 1) // 2]
+    octets = np.ascontiguousarray(octets.T)
+    places = np.empty((count, words.size), np.uint8)
     np.bitwise_and(octets, 15, out=places[0::2])
-    np.right_shift(octets[: DIGITS // 2], 4, out=places[1::2])
+    np.right_shift(octets[: count // 2], 4, out=places[1::2])
     return places
 
 
-def tables(r: Words) -> NDArray[np.uint16]:
+def tables(r: Words, width: int) -> NDArray[np.uint16]:
     """For each digit of r, a word whose bit j says that the digit is at least j.
 
     The top digit leaves out r's sign bit, which instead flips its whole table.
     """
-    places = digits(r)
+    places = digits(r, width)
     sign = places[-1] >> 3
     places[-1] &= 7
     result = (np.uint16(2) << places) - np.uint16(1)
@@ -42,15 +44,16 @@ def tables(r: Words) -> NDArray[np.uint16]:
     return result
 
 
-def below(mpc: Arithmetic, x: MaskedValue, thresholds: Sequence[float]) -> Flags:
-    """XOR shares of x < threshold, a row for each threshold, for x as `truncate` rounds this split."""
-    c = x.known.reshape(1, -1) >> np.uint64(x.bits - FRACTION)
-    places = digits(c - encode(thresholds)[:, None]).reshape(DIGITS, len(thresholds), -1)
+def below(mpc: Arithmetic, x: MaskedValue, thresholds: Sequence[float], bits: int = FRACTION) -> Flags:
+    """XOR shares of x < threshold, a row for each threshold, as `truncate` rounds this split to `bits`."""
+    c, width = x.rounded(bits)
+    places = digits(c.reshape(1, -1) - encode(thresholds, bits)[:, None], width)
+    places = places.reshape(count := len(places), len(thresholds), -1)
     sign = pack(places[-1] & 8)
     places[-1] &= 7
-    entries = mpc.look_up(x, places).astype(np.uint8)
-    borrows = pack(entries & 2).reshape(DIGITS, -1)
-    passes = pack(entries & 1).reshape(DIGITS, -1) ^ borrows
+    entries = mpc.look_up(x, places, bits).astype(np.uint8)
+    borrows = pack(entries & 2).reshape(count, -1)
+    passes = pack(entries & 1).reshape(count, -1) ^ borrows
     while len(borrows) > 1:
         pairs = len(borrows) // 2
         low, high, rest = slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2), slice(2 * pairs, None)

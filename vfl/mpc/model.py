@@ -4,9 +4,7 @@ Its weights are one shared row. Each linear layer has a block of it: the transpo
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +20,7 @@ Backward = Callable[[Shared], Shared]
 
 @dataclass(frozen=True)
 class LinearWeights:
-    """Where a linear layer's weights lie."""
+    """Where a layer's weights lie. A `SignedSum` has only biases."""
 
     owner: str
     layer: Layer
@@ -30,32 +28,40 @@ class LinearWeights:
 
     @property
     def matrix(self) -> slice:
-        return slice(self.start, self.start + self.layer.inputs * self.layer.outputs)
+        inputs = self.layer.inputs if self.layer.kind == "Linear" else 0
+        return slice(self.start, self.start + inputs * self.layer.outputs)
 
     @property
     def bias(self) -> slice:
         return slice(self.matrix.stop, self.matrix.stop + self.layer.outputs)
 
 
-# What a stack's backward pass needs: each linear layer's input, and each activation's derivative.
+# What a stack's backward pass needs: the input of each layer with weights, and each other one's derivative.
 _Tape = list[tuple[LinearWeights, Shared] | Backward]
 
 
 def _sigmoid(mpc: Arithmetic, x: Shared) -> tuple[Shared, Backward]:
-    y = functions.sigmoid(mpc, x)
+    y, bits = functions.sigmoid(mpc, x), mpc.precision.gradients
 
     def backward(delta: Shared) -> Shared:
         (factor,) = mpc.blind(y)
-        slope = y - mpc.multiply(factor, factor)
-        return mpc.multiply(mpc.truncate(delta), mpc.truncate(slope))
+        slope = mpc.add(y, -mpc.multiply(factor, factor)).within(1 / 2)
+        return mpc.multiply(mpc.truncate(delta, bits), mpc.truncate(slope, bits))
 
     return y, backward
 
 
 def _tanh(mpc: Arithmetic, x: Shared) -> tuple[Shared, Backward]:
     """tanh(x) = 2·sigmoid(2x) - 1."""
-    y, backward = _sigmoid(mpc, x + x)
-    return y + y - mpc.constant(1.0), lambda delta: backward(delta).times(4, 0)
+    y, backward = _sigmoid(mpc, _scaled(x, 1))
+    return mpc.add(_scaled(y, 1), -mpc.constant(1.0, y.bits, bound=1)), lambda delta: _scaled(
+        backward(delta), 2
+    )
+
+
+def _scaled(x: Shared, power: int) -> Shared:
+    """x times 2 to a power, by moving the point."""
+    return Shared(x.words, x.bits - power, x.bound * 2.0**power, x.ring)
 
 
 ACTIVATIONS: dict[str, Callable[[Arithmetic, Shared], tuple[Shared, Backward]]] = {
@@ -64,6 +70,8 @@ ACTIVATIONS: dict[str, Callable[[Arithmetic, Shared], tuple[Shared, Backward]]] 
     "Tanh": _tanh,
     "Flatten": lambda mpc, x: (x, lambda delta: delta),
 }
+WEIGHTED = ("Linear", "SignedSum")
+KINDS = (*WEIGHTED, "AddParts", *ACTIVATIONS)
 
 
 class SharedModel:
@@ -76,6 +84,11 @@ class SharedModel:
         head: LayerShapes,
         loss: Loss,
     ) -> None:
+        if head.layers and head.layers[0].kind == "AddParts":
+            groups, head = (
+                [[name for name in bottoms if bottoms[name].outputs]],
+                replace(head, layers=head.layers[1:]),
+            )
         self.bottoms, self.groups, self.link = bottoms, groups, loss.link_name
         self.blocks: list[LinearWeights] = []
         self.stacks = {name: list(self._lay_out(name, bottom)) for name, bottom in bottoms.items()}
@@ -83,11 +96,11 @@ class SharedModel:
         # The words that one row takes on its way through: they set a step's memory.
         self.row_words = sum(layer.outputs for part in (*bottoms.values(), head) for layer in part.layers)
 
-    def _lay_out(self, owner: str, outline: LayerShapes) -> Iterator[LinearWeights | str]:
+    def _lay_out(self, owner: str, outline: LayerShapes) -> Iterator[LinearWeights | Layer]:
         for layer in outline.layers:
-            if layer.kind == "Linear":
+            if layer.kind in WEIGHTED:
                 self.blocks.append(LinearWeights(owner, layer, self.size))
-            yield self.blocks[-1] if layer.kind == "Linear" else layer.kind
+            yield self.blocks[-1] if layer.kind in WEIGHTED else layer
 
     @property
     def size(self) -> int:
@@ -109,81 +122,128 @@ class SharedModel:
 
     def predict(self, mpc: Arithmetic, weights: Shared, inputs: Mapping[str, Shared]) -> Shared:
         """Logits or values. Logits of classes are taken relative to the first: probabilities tell no more."""
-        outputs = _Pass(self, mpc, weights).forward(inputs)
-        return mpc.truncate(outputs - outputs[:, :1] if self.link == "softmax" else outputs)
+        outputs = _Pass(self, mpc, weights).forward(inputs, opened=True)
+        outputs = mpc.add(outputs, -outputs[:, :1]) if self.link == "softmax" else outputs
+        return mpc.truncate(outputs, mpc.precision.values)
 
     def gradient(
-        self, mpc: Arithmetic, weights: Shared, inputs: Mapping[str, Shared], y: Shared, row_weights: Shared
+        self,
+        mpc: Arithmetic,
+        weights: Shared,
+        inputs: Mapping[str, Shared],
+        y: Shared,
+        row_weights: Shared,
+        opened: bool = False,
     ) -> Shared:
         """The loss's gradient, summed over rows. `y` is one-hot where there are more than two classes."""
         one = _Pass(self, mpc, weights)
         outputs = one.forward(inputs)
         if self.link == "identity":
-            delta = outputs - y
+            return one.backward(mpc.add(outputs, -y), opened)
+        if self.link == "sigmoid":
+            scores = functions.sigmoid(mpc, outputs, mpc.precision.link_degree)
         else:
-            link = functions.sigmoid if self.link == "sigmoid" else functions.softmax
-            delta = mpc.multiply(row_weights, link(mpc, outputs) - y)
-        return mpc.truncate(one.backward(delta))
+            scores = functions.softmax(mpc, outputs)
+        return one.backward(mpc.multiply(row_weights, mpc.add(scores, -y).within(1.5)), opened)
 
 
 class _Pass:
     """One batch through the model. Values stay untruncated until a layer needs them short."""
 
     def __init__(self, model: SharedModel, mpc: Arithmetic, weights: Shared) -> None:
-        self.model, self.mpc, self.weights = model, mpc, weights
-        matrices = (weights[:, b.matrix].reshape(b.layer.inputs, b.layer.outputs) for b in model.blocks)
-        self.matrices = dict(zip(model.blocks, mpc.blind(*matrices), strict=True))
+        self.model, self.mpc, self.precision = model, mpc, mpc.precision
+        self.weights = mpc.truncate(weights, self.precision.weights).within(self.precision.weight_bound)
+        linear = [block for block in model.blocks if block.layer.kind == "Linear"]
+        matrices = (self.weights[:, b.matrix].reshape(b.layer.inputs, b.layer.outputs) for b in linear)
+        self.matrices = dict(zip(linear, mpc.blind(*matrices), strict=True))
         self.tapes: dict[str, _Tape] = {name: [] for name in model.stacks}
         self.head_tape: _Tape = []
-        self.gradient: Words = np.zeros((1, model.size), np.uint64)
+        self.totals: list[tuple[slice, Shared]] = []  # parts of the gradient, by their places
 
-    def forward(self, inputs: Mapping[str, Shared]) -> Shared:
+    def forward(self, inputs: Mapping[str, Shared], opened: bool = False) -> Shared:
+        model, mpc = self.model, self.mpc
         h = {
-            name: self._up(stack, inputs[name], self.tapes[name]) for name, stack in self.model.stacks.items()
+            name: self._up(stack, inputs[name], self.tapes[name], opened)
+            for name, stack in model.stacks.items()
         }
-        joined = join([reduce(add, (h[name] for name in group)) for group in self.model.groups], 1)
-        return self._up(self.model.head, joined, self.head_tape)
+        sums = [mpc.add(*(h[name] for name in group)) for group in model.groups]
+        return self._up(model.head, join(mpc.align(*sums, growth=1), 1), self.head_tape, opened)
 
-    def backward(self, delta: Shared) -> Shared:
-        model, start = self.model, 0
-        delta = self._down(self.head_tape, delta, onward=any(model.stacks.values()))
+    def backward(self, delta: Shared, opened: bool = False) -> Shared:
+        model, mpc, start = self.model, self.mpc, 0
+        delta = self._down(self.head_tape, delta, any(model.stacks.values()), opened)
         for group in model.groups:
             stop = start + model.bottoms[group[0]].outputs
             if trained := [name for name in group if model.stacks[name]]:
-                part = self.mpc.truncate(delta[:, start:stop])
-                if len(trained) > 1:
-                    (part,) = self.mpc.blind(part)
+                part = self._ready(delta[:, start:stop])
                 for name in trained:
-                    self._down(self.tapes[name], part, onward=False)
+                    self._down(self.tapes[name], part, False, opened)
             start = stop
-        return Shared(self.gradient, 2 * FRACTION)
+        bits = max((total.bits for _, total in self.totals), default=FRACTION)
+        gradient = np.zeros((1, model.size), np.uint64)
+        totals = mpc.widen(*(total.at(bits) for _, total in self.totals))
+        for (place, _), total in zip(self.totals, totals, strict=True):
+            gradient[0, place] = total.words.ravel()
+        return mpc.rescale(Shared(gradient, bits))
 
-    def _up(self, stack: Sequence[LinearWeights | str], x: Shared, tape: _Tape) -> Shared:
-        mpc = self.mpc
+    def _up(self, stack: Sequence[LinearWeights | Layer], x: Shared, tape: _Tape, opened: bool) -> Shared:
+        mpc, bits = self.mpc, self.precision.values
         for layer in stack:
-            if isinstance(layer, LinearWeights):
-                (x,) = mpc.blind(mpc.truncate(x))
+            if isinstance(layer, LinearWeights) and layer in self.matrices:
+                (x,) = mpc.blind(mpc.truncate(x, bits))
                 tape.append((layer, x))
-                x = mpc.matmul(x, self.matrices[layer]) + self.weights[:, layer.bias]
+                product = mpc.matmul(x, self.matrices[layer], bits=bits, opened=opened)
+                x = mpc.add(product, self.weights[:, layer.bias])
+            elif isinstance(layer, LinearWeights):
+                tape.append((layer, x))
+                x = mpc.add(
+                    _scaled(self._signed_sum(x, _signs(layer.layer)), -1), self.weights[:, layer.bias]
+                )
             else:
-                x, backward = ACTIVATIONS[layer](mpc, x)
+                x, backward = ACTIVATIONS[layer.kind](mpc, x)
                 tape.append(backward)
         return x
 
-    def _down(self, tape: _Tape, delta: Shared, onward: bool) -> Shared:
-        """Fills in the stack's gradients. The result is the gradient of its input only if `onward`."""
-        mpc = self.mpc
+    def _signed_sum(self, x: Shared, signs: Words) -> Shared:
+        (x,) = self.mpc.align(x, growth=len(signs))
+        return x.like(np.einsum("ijk,jk->ik", x.words.reshape(-1, *signs.shape), signs), len(signs))
+
+    def _ready(self, delta: Shared) -> Shared:
+        return self.mpc.blind(self._roomy(self.mpc.truncate(delta, self.precision.gradients)))[0]
+
+    def _roomy(self, delta: Shared) -> Shared:
+        """δ in a ring that will hold its products with features, summed over the rows."""
+        growth = delta.shape[0] * self.precision.input_bound * 2 ** (self.precision.values + 3)
+        return self.mpc.align(delta, growth=growth)[0]
+
+    def _down(self, tape: _Tape, delta: Shared, onward: bool, opened: bool) -> Shared:
+        """Adds the stack's totals. The result is the gradient of its input only if `onward`."""
+        mpc, bits = self.mpc, self.precision.gradients
         for depth, entry in reversed(list(enumerate(tape))):
             if callable(entry):
                 delta = entry(delta)
                 continue
             block, x = entry
-            (delta,) = mpc.blind(mpc.truncate(delta))
-            if block.layer.weights:
-                self.gradient[0, block.matrix] = mpc.matmul(x, delta, flip_x=True).words.ravel()
+            is_linear = block in self.matrices
+            delta = self._ready(delta) if is_linear else self._roomy(mpc.truncate(delta, bits - 1))
+            if block.layer.weights and is_linear:
+                kept = min(FRACTION, max(0, self.precision.means - delta.shape[0].bit_length()))
+                self.totals.append(
+                    (block.matrix, mpc.matmul(x, delta, flip_x=True, bits=kept, opened=opened))
+                )
             if block.layer.bias:
-                self.gradient[:, block.bias] = delta.sum(0).at(2 * FRACTION)
+                self.totals.append((block.bias, delta.sum(0)))
             if not onward and all(map(callable, tape[:depth])):
                 break
-            delta = mpc.matmul(delta, self.matrices[block], flip_y=True)
+            if is_linear:
+                delta = mpc.matmul(delta, self.matrices[block], flip_y=True, bits=bits)
+            else:
+                spread = delta.words[:, None] * _signs(block.layer)
+                delta = _scaled(delta.like(spread.reshape(-1, block.layer.inputs)), -1)
         return delta
+
+
+def _signs(layer: Layer) -> Words:
+    """Of a `SignedSum`, with a column for each output."""
+    rows = 1 - 2 * (np.arange(layer.inputs // layer.outputs) % 2)
+    return np.repeat(rows[:, None], layer.outputs, axis=1).view(np.uint64)

@@ -26,8 +26,8 @@ class Sgd:
         gradient = total.times(1 / rows, RATE_BITS) + weights.times(self.weight_decay, RATE_BITS)
         if self.l1.any():
             gradient += sign(mpc, weights).times(self.l1, RATE_BITS)
-        velocity = mpc.truncate(velocity.times(self.momentum, RATE_BITS) + gradient)
-        return weights - mpc.truncate(velocity.times(rate, RATE_BITS)), velocity
+        velocity = mpc.rescale(velocity.times(self.momentum, RATE_BITS) + gradient)
+        return weights - mpc.rescale(velocity.times(rate, RATE_BITS)), velocity
 
 
 def half_cosine(progress: float) -> float:

@@ -13,7 +13,7 @@ import torch
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Json, Message
 from vfl.defenses.chain import DefenseChain
-from vfl.networks import checkpoint1
+from vfl.networks import checkpoint1, long_links
 from vfl.networks.learner import TrainingData
 from vfl.networks.modules.layers import shapes_of
 from vfl.networks.modules.model import Model
@@ -85,6 +85,15 @@ def weigh_classes(stage: Prepared) -> Prepared:
     return replace(stage, loss=stage.loss.weighted(target.weights(asked, y)))
 
 
+def choose_defaults(stage: Prepared) -> Prepared:
+    """On shares, the modules that the user left open follow from what a long link can bear."""
+    if not stage.terms.level.on_shares:
+        return stage
+    stored = stage.session.settled.plan
+    is_recent = schemas.PLAN.parse(stored).is_recent if stored else not stage.session.resumes_format_1
+    return long_links.adapt(stage, is_recent)
+
+
 def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
     """Builds this party's modules, learns the others' shapes, and settles the plan.
 
@@ -111,19 +120,26 @@ def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
     model = Model(bottom, head, additive=additive, tuning=tuning, seed=terms.random_state)
     model.candidates = stage.rows.common.has_candidates
     context = LevelContext(
-        net, stage.session.workers, terms, shapes, model, _paced_loss(stage), stage.defense_chain, stage.head
+        net,
+        stage.session.workers,
+        terms,
+        shapes,
+        model,
+        _paced_loss(stage, plan),
+        stage.defense_chain,
+        stage.head,
     )
     return context, plan, exposed
 
 
-def _paced_loss(stage: Prepared) -> Loss:
+def _paced_loss(stage: Prepared, plan: Plan) -> Loss:
     """A rare class flattens the loss, and SGD on shares would stop far short of its minimum.
 
     The rate is public and the classes' frequencies are not, so the active party scales its loss instead.
     """
     terms, loss, y = stage.terms, stage.loss, stage.data.y
     is_tuned = terms.learning_rate or terms.l1 or terms.weight_decay is not None
-    if y is None or not terms.level.shares_optimizer or is_tuned or stage.session.resumes_format_1:
+    if y is None or not terms.level.shares_optimizer or is_tuned or not plan.is_recent:
         return loss
     weights = loss.row_weights(y.numpy())
     curvature = weights.mean() * loss.hessian(loss.start(y.numpy(), weights)[None]).max()
@@ -139,6 +155,7 @@ def _plan(stage: Prepared, shapes: ModelShapes) -> Plan:
     if stage.session.resumes_format_1:
         plan = checkpoint1.plan(terms, roster, shapes, rows, defaults)
     else:
+        defaults = long_links.stock_defaults(terms, shapes, rows) if stage.is_stock else defaults
         plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
     settled.plan = schemas.PLAN.dump(plan)
     return plan

@@ -3,6 +3,8 @@
 They must never change. Its preprocessing follows `parties.data.Rarity()`.
 """
 
+from dataclasses import replace
+
 from parties.net import Roster
 from vfl.plan.batch_rule import plain_widths
 from vfl.plan.batches import Defaults, Plan, make_plan
@@ -16,7 +18,7 @@ _SGD_RATES = {"binary": 0.2, "multiclass": 0.1, "regression": 0.02}
 def plan(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, rows: int, own: Defaults) -> Plan:
     """`own` are the level's defaults of today, which stand for a level that is not one of vfl's."""
     width = max(plain_widths(terms, roster, shapes).values(), default=0)
-    return make_plan(terms, rows, 16 * width, _defaults(terms.level, shapes) or own)
+    return replace(make_plan(terms, rows, 16 * width, _defaults(terms.level, shapes) or own), is_recent=False)
 
 
 def _defaults(level: Level, shapes: ModelShapes) -> Defaults | None:

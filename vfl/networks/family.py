@@ -1,7 +1,7 @@
 """The family of splitVFL and aggVFL: see `vfl.runtime.family`."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar, cast
 
 from parties.errors import InputError
@@ -9,7 +9,7 @@ from parties.net import Roster
 from parties.party import Holder
 from vfl.compat.hooks import hooks_of
 from vfl.networks import learner, prediction
-from vfl.networks.assembly import build, prepare, weigh_classes
+from vfl.networks.assembly import build, choose_defaults, prepare, weigh_classes
 from vfl.networks.baseline import train_baseline
 from vfl.networks.defending import Defended, chain_of, check_defenses, disclose_defenses
 from vfl.networks.method import Hooks, Method
@@ -30,6 +30,8 @@ from vfl.runtime.undertraining import few_steps, poor_result
 
 scorer = prediction.NetworkScorer
 local_model = prediction.local_model
+
+_COMMONEST, _FEWEST_STOCK_STEPS = 0.95, 8
 
 _Stage = TypeVar("_Stage", bound=Prepared)
 
@@ -63,12 +65,15 @@ def train(session: TrainingSession) -> Fitted:
     with net.phase("prepare"):
         defended = Defended(prepare(session, chain_of(session.spec.party)))
         prepared = _through(weigh_classes(defended.stage), [method.on_prepared for method in methods])
+        prepared = choose_defaults(prepared)
         if not methods:
             del session.table  # its prepared features are all that is needed now
         context, plan, exposed = build(prepared)
     terms = prepared.terms
     if net.is_active:
-        session.warn(short_run(terms, plan))
+        y = prepared.data.y
+        classes = y.bincount().tolist() if y is not None and prepared.loss.classes else []
+        session.warn(short_run(terms, plan, classes))
     tracker = EpochTracker(terms, plan.epochs, session, session.resumed)
     defended.count_releases(tracker, plan)
     with session.stage("train"):
@@ -113,7 +118,11 @@ def _through(stage: _Stage, hooks: Iterable[Callable[[_Stage], _Stage]]) -> _Sta
     return stage
 
 
-def short_run(terms: NetworkTerms, plan: Plan) -> list[str]:
+def short_run(terms: NetworkTerms, plan: Plan, classes: Sequence[int] = ()) -> list[str]:
+    """`classes` counts each class's rows. The stock linear model needs few steps, unless one is rare."""
+    is_balanced = max(classes, default=0) <= _COMMONEST * sum(classes)
+    if plan.is_stock and terms.additive and is_balanced and plan.epochs * plan.batches >= _FEWEST_STOCK_STEPS:
+        return []
     return few_steps(plan.epochs * plan.batches * terms.level.updates_per_step, plan.epochs)
 
 

@@ -15,7 +15,7 @@ from parties.net import Network
 from vfl.defenses.chain import DefenseChain
 from vfl.networks.learner import TrainingData
 from vfl.networks.modules.building import DEFAULT_HEAD, build_module
-from vfl.networks.modules.layers import flatten, shapes_of
+from vfl.networks.modules.layers import SignedSum, flatten, shapes_of
 from vfl.networks.modules.model import OptimizerConfig
 from vfl.networks.modules.observer import StepObserver
 from vfl.networks.protocols.visible import head_inputs
@@ -43,6 +43,7 @@ class Prepared:
     head: Any
     encoder: tuple[nn.Module, ...] = ()  # layers that go below the bottom
     unused_columns: tuple[str, ...] = ()  # which prediction need not read
+    is_stock: bool = False  # the modules are the defaults for long links
     details: Mapping[str, object] = field(default_factory=dict)  # further keys of the report
 
     @property
@@ -71,7 +72,7 @@ class Prepared:
         size = self.loss.outputs if additive else self.terms.embedding_size
         bottom = build_module(given, encoded, size, stream, f'The bottom of "{self.net.name}"')
         if additive and not isinstance(given, nn.Module):
-            self._start_at_class_frequencies(bottom[-1])
+            self.start_at_class_frequencies(bottom[-1])
         return nn.Sequential(*flatten(encoder), *bottom).eval(), sample
 
     def build_head(
@@ -90,7 +91,7 @@ class Prepared:
                 f"{outputs}. End it with nn.LazyLinear({outputs}), and no sigmoid or softmax."
             )
         if not isinstance(self.head, nn.Module):
-            self._start_at_class_frequencies(head[-1])
+            self.start_at_class_frequencies(head[-1])
         return head, found
 
     def tuning(self, plan: Plan) -> OptimizerConfig:
@@ -99,9 +100,9 @@ class Prepared:
             plan.learning_rate, terms.learning_rate_decay, plan.weight_decay, terms.l1, own
         )
 
-    def _start_at_class_frequencies(self, last: nn.Module) -> None:
+    def start_at_class_frequencies(self, last: nn.Module) -> None:
         """A rare class's log-odds lie further from zero than a short run can move a bias."""
-        if self.data.y is not None and self.loss.classes and isinstance(last, nn.Linear):
+        if self.data.y is not None and self.loss.classes and isinstance(last, nn.Linear | SignedSum):
             y = self.data.y.numpy()
             with torch.no_grad():
                 last.bias.add_(torch.tensor(self.loss.start(y, self.loss.row_weights(y), prior=0.5)))

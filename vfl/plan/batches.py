@@ -30,6 +30,9 @@ class Defaults:
         0  # if set, that ceiling is for batches of this size or more, which need half the steps
     )
     most_batches: int = 0  # if set, and epochs are not, batches grow until there are no more than this
+    most_steps: int = 0  # if set, batches grow until a run has about this many
+    momentum: float | None = None  # in place of the level's own
+    is_stock: bool = False
 
     def least_steps(self, batch_size: int) -> int:
         return self.steps // 2 if 0 < self.large_batch <= batch_size else self.steps
@@ -60,6 +63,9 @@ class Plan:
     learning_rate: float
     weight_decay: float
     random_state: int
+    momentum: float | None = None  # of SGD on shares, in place of the level's own
+    is_stock: bool = False  # it is the plan of `vfl.networks.long_links`, for whitened features
+    is_recent: bool = True  # or it was begun under the defaults and the precision of release 0.1.0
 
     @property
     def smallest_batch(self) -> int:
@@ -84,6 +90,8 @@ def make_plan(terms: NetworkTerms, rows: int, ruled_rows: int, defaults: Default
     size = terms.batch_size or max(defaults.batch_size, ruled_rows)
     if defaults.most_batches and not (terms.batch_size or terms.epochs):
         size = max(size, min(rows // defaults.most_batches, _AMPLE_BATCH))
+    elif defaults.most_steps and not terms.batch_size:
+        size = max(size, min(rows * (terms.epochs or defaults.epochs) // defaults.most_steps, _AMPLE_BATCH))
     batches = max(1, rows // size)  # the rows left over are spread, so that no batch is short
     epochs = terms.epochs or max(defaults.epochs, math.ceil(defaults.least_steps(rows // batches) / batches))
     # Long steps leave noise behind, unless the rate falls to zero.
@@ -97,4 +105,6 @@ def make_plan(terms: NetworkTerms, rows: int, ruled_rows: int, defaults: Default
         learning_rate=terms.learning_rate or rate,
         weight_decay=defaults.prior / rows if terms.weight_decay is None else terms.weight_decay,
         random_state=terms.random_state,
+        momentum=defaults.momentum,
+        is_stock=defaults.is_stock,
     )

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 
 from parties.errors import TermsError
 from parties.net import ACTIVE, DEALER, PASSIVE, Json, Message, Network
+from parties.ot.silent import PARAMETERS
 from vfl.plan.options import to_json
 
-PROTOCOL = 4  # rises whenever two releases could not work together
+PROTOCOL = 5  # rises whenever two releases could not work together
 
 _ANYONE = ACTIVE | PASSIVE | DEALER
 HELLO = Message("hello", _ANYONE, _ANYONE, Json(dict[str, str], limit=1 << 16))
@@ -21,7 +22,12 @@ def shake_hands(
     net: Network, command: str, terms: Mapping[str, object], *others: Mapping[str, object]
 ) -> int:
     """A passive party may have `others` that it accepts too. Returns the place of those agreed, from 0."""
-    public = {"protocol": PROTOCOL, "command": command, "parties": to_json(net.roster)}
+    public = {
+        "protocol": PROTOCOL,
+        "command": command,
+        "parties": to_json(net.roster),
+        "transfers": PARAMETERS,
+    }
     offers = [flat({**public, **offer}) for offer in (terms, *others)]
     with net.phase("handshake"):
         heard = {net.roster.active: net.active.recv(HELLO)} if others else {}

@@ -86,6 +86,11 @@ class Level(Option):
         return self.on_shares and not self.gradient_receivers
 
     @property
+    def tunes_optimizer(self) -> bool:
+        """Whether an option of the level changes how the weights are stepped."""
+        return False
+
+    @property
     def keeps_weights_shared(self) -> bool:
         """Whether no party ever holds its trained weights."""
         return self.shares_optimizer and not self.opens_final_weights

@@ -19,7 +19,8 @@ class Layer:
 
     @property
     def bias(self) -> bool:
-        return self.kind == "Linear" and self.weights == (self.inputs + 1) * self.outputs
+        rows = {"Linear": self.inputs + 1, "SignedSum": 1}
+        return self.kind in rows and self.weights == rows[self.kind] * self.outputs
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ MODEL = (
     *("preprocessor", "target", "model", "report", "disclosure"),
 )
 ROSTER = Schema(Roster, "active passives dealer")
-PLAN = Schema(Plan, "rows batches epochs learning_rate weight_decay random_state")
+PLAN = Schema(Plan, "rows batches epochs learning_rate weight_decay random_state momentum is_stock is_recent")
 _LAYER = Schema(Layer, "kind inputs outputs weights")
 
 

@@ -6,5 +6,5 @@ from vfl.mpc.backends.dealer import WithDealer
 from vfl.mpc.backends.two_party import TwoParty
 
 
-def backend_for(roster: Roster, key_bits: int) -> Backend:
-    return (WithDealer if roster.dealer else TwoParty)(roster, key_bits)
+def backend_for(roster: Roster) -> Backend:
+    return (WithDealer if roster.dealer else TwoParty)(roster)

@@ -24,6 +24,32 @@ class Select(nn.Module):
         return x[:, self.columns]
 
 
+class AddParts(nn.Module):
+    """The sum of a row's parts, each `size` long. As a head's first layer it adds all embeddings."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(len(x), -1, self.size).sum(dim=1)
+
+
+class SignedSum(nn.Module):
+    """A linear layer that trains only its biases. Its inputs go to the outputs in turn, with weights of ±½.
+
+    Every party knows those weights, so on shares it needs no product.
+    """
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.outputs, self.bias = outputs, nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        pairs = x.reshape(len(x), -1, 2, self.outputs)
+        return (pairs[:, :, 0] - pairs[:, :, 1]).sum(dim=1) / 2 + self.bias
+
+
 # The layers that a model folder can name, with the attributes that are their constructors' arguments.
 _STORABLE: dict[type[nn.Module], tuple[str, ...]] = {
     nn.Linear: ("in_features", "out_features"),
@@ -39,6 +65,8 @@ _STORABLE: dict[type[nn.Module], tuple[str, ...]] = {
     nn.Dropout: ("p",),
     nn.ConstantPad1d: ("padding", "value"),
     Select: ("columns",),
+    AddParts: ("size",),
+    SignedSum: ("outputs",),
 }
 
 

@@ -5,14 +5,15 @@ from parties.workers import Workers
 from vfl.mpc.arithmetic import Arithmetic
 from vfl.mpc.backend import Backend, StepCost
 from vfl.mpc.backends.dealer.arithmetic import DealerArithmetic
+from vfl.mpc.precision import FINE, Precision
 from vfl.plan.disclosure import Fact, learns, limits
 from vfl.plan.shapes import ModelShapes
 
 
 class WithDealer(Backend):
-    def open(self, net: Network, workers: Workers) -> Arithmetic:
+    def open(self, net: Network, workers: Workers, precision: Precision = FINE) -> Arithmetic:
         assert net.dealer is not None
-        return DealerArithmetic(net, net.dealer)
+        return DealerArithmetic(net, net.dealer, precision)
 
     def disclose(self) -> list[Fact]:
         dealer = str(self.roster.dealer)

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from parties.crypto.randomness import SEED_BYTES
 from parties.net import ACTIVE, PASSIVE, Array, Channel, Message, Network
-from vfl.mpc import comparison, curves
 from vfl.mpc.arithmetic import Arithmetic, Computation, Inputs, MaskedValue, Selector
 from vfl.mpc.backends.dealer import service
 from vfl.mpc.backends.dealer.orders import Orders
 from vfl.mpc.backends.dealer.service import Op
 from vfl.mpc.fixed import FRACTION, Flags, Shared, Words, matmul, unpack
+from vfl.mpc.precision import Precision
 
 T = TypeVar("T")
 
@@ -39,8 +39,8 @@ class Blinded(Shared):
 
 
 class DealerArithmetic(Arithmetic):
-    def __init__(self, net: Network, link: Channel) -> None:
-        super().__init__(net)
+    def __init__(self, net: Network, link: Channel, precision: Precision) -> None:
+        super().__init__(net, precision)
         self._seed = link.recv(service.SEED, SEED_BYTES).tobytes()
         self._orders = Orders(link, self._seed, self.leads)
         self._take = self._orders.take
@@ -54,7 +54,7 @@ class DealerArithmetic(Arithmetic):
     def exchange(self, *parts: NDArray[Any]) -> list[NDArray[Any]]:
         return list(parts) if self._orders.rehearsing else super().exchange(*parts)
 
-    def inputs(self, own: Words, widths: dict[str, int]) -> Inputs:
+    def inputs(self, own: Words, widths: dict[str, int], uses: int = 1) -> Inputs:
         number, rows, me = self.inputs_made, len(own), self.net.name
         self.inputs_made += 1
         mask = service.input_mask(self._seed, number, (rows, widths.get(me, 0)))
@@ -74,6 +74,8 @@ class DealerArithmetic(Arithmetic):
         matrices: dict[str, Shared] = {
             name: Blinded(
                 own if name == me else np.broadcast_to(np.uint64(0), (rows, width)),
+                self.precision.values,
+                self.precision.input_bound,
                 opened=opened[name],
                 mask=mask if name == me else None,
                 register=self.net.roster.holders.index(name),
@@ -89,15 +91,27 @@ class DealerArithmetic(Arithmetic):
         return [
             x
             if isinstance(x, Blinded)
-            else Blinded(x.words, x.bits, opened=next(opened), mask=masks[i][0], register=masks[i][1])
+            else Blinded(
+                x.words, x.bits, x.bound, opened=next(opened), mask=masks[i][0], register=masks[i][1]
+            )
             for i, x in enumerate(values)
         ]
 
-    def matmul(self, x: Shared, y: Shared, *, flip_x: bool = False, flip_y: bool = False) -> Shared:
+    def matmul(
+        self,
+        x: Shared,
+        y: Shared,
+        *,
+        flip_x: bool = False,
+        flip_y: bool = False,
+        bits: int = FRACTION,
+        opened: bool = False,
+    ) -> Shared:
         def product(left: Words, right: Words) -> Words:
             return matmul(left.T if flip_x else left, right.T if flip_y else right)
 
-        return self._product(Op.MATMUL, product, x, y, flip_x + 2 * flip_y)
+        result = self._product(Op.MATMUL, product, x, y, flip_x + 2 * flip_y)
+        return result.like(result.words, max(1, x.shape[not flip_x]))
 
     def multiply(self, x: Shared, y: Shared) -> Shared:
         return self._product(Op.MULTIPLY, np.multiply, x, y)
@@ -111,26 +125,34 @@ class DealerArithmetic(Arithmetic):
         if x.mask is not None:
             words += product(x.mask, y.opened)
         words += self._take(op, words.shape, self._register(x), self._register(y), option)[0]
-        return Shared(words, x.bits + y.bits)
+        return Shared(words, x.bits + y.bits, x.bound * y.bound)
 
     def _register(self, x: Blinded) -> int:
         return self._orders.name_input(x.register, x.shape) if x.is_input else x.register
 
     def split(self, x: Shared) -> MaskedValue:
         r, register = self._take(Op.MASK, x.shape)
-        return MaskedValue(x.bits, x.shape, self.exchange(x.words + r)[0], register)
+        return MaskedValue(x, self.exchange(x.words + r)[0], register)
 
-    def _mask_part(self, x: MaskedValue, by: int, clear_top: NDArray[np.bool_]) -> Words:
-        high, _ = self._take(Op.HIGH, x.shape, x.register, option=by)
-        top, _ = self._take(Op.SHORT_TOP if by <= 32 else Op.TOP, x.shape, x.register)
-        words: Words = (top * clear_top).astype(np.uint64)
+    def _drop(self, x: MaskedValue, by: int) -> tuple[Words, int]:
+        """With |x| < 2⁶², x + 2⁶² has a clear top bit, so adding r wrapped exactly if r's top bit is set and
+        the sum's is not (Dalskov, Escudero and Keller, PoPETs 2020).
+        """
+        c = x.known + np.uint64(1 << 62)
+        high, _ = self._take(Op.HIGH, c.shape, x.register, option=by)
+        top, _ = self._take(Op.SHORT_TOP if by <= 32 else Op.TOP, c.shape, x.register)
+        words: Words = (top * (c.view(np.int64) >= 0)).astype(np.uint64)
         words <<= np.uint64(64 - by)
         words -= high
-        return words
+        if self.leads:
+            c >>= np.uint64(by)
+            c -= np.uint64(1 << (62 - by))
+            words += c
+        return words, 64
 
-    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8]) -> NDArray[np.uint16]:
-        shape = (comparison.DIGITS, x.known.size)
-        tables, _ = self._take(Op.TABLES, shape, x.register, option=x.bits - FRACTION)
+    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8], bits: int = FRACTION) -> NDArray[np.uint16]:
+        by = x.value.bits - bits
+        tables, _ = self._take(Op.TABLES, (len(digits), x.known.size), x.register, x.value.width - by, by)
         entries: NDArray[np.uint16] = tables[:, None] >> digits
         return entries
 
@@ -155,13 +177,12 @@ class DealerArithmetic(Arithmetic):
             words = opened * t
             words += self._take(Op.MULTIPLY, value.shape, t_register, register)[0]
             words += (value.words - words - words) & flipped[0]
-            return Shared(words, value.bits)
+            return value.like(words)
 
         return apply(x), apply
 
-    def curve(self, name: str, x: MaskedValue) -> Shared:
-        curve, by = curves.CURVES[name], x.bits - FRACTION
-        number = list(curves.CURVES).index(name)
-        terms, _ = self._take(Op.CURVE, (curve.terms, x.known.size), x.register, number, by)
-        words = np.einsum("kn,kn->n", curves.public_terms(curve, x.known >> np.uint64(by)), terms)
-        return Shared(words.reshape(x.shape), 2 * curves.BITS)
+    def pick(self, table: Words, x: MaskedValue, ring: int) -> tuple[Words, int]:
+        """The dealer shares a one at r's place, and c says how far to turn that row."""
+        count, c = len(table), x.rounded(0)[0].reshape(-1, 1).view(np.int64)
+        one_hot, _ = self._take(Op.ONE_HOT, (len(c), count), x.register, option=x.value.bits)
+        return matmul(np.take_along_axis(one_hot, (c - np.arange(count)) & (count - 1), 1), table), 64

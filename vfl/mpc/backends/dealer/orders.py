@@ -71,7 +71,7 @@ class Orders:
         if self.rehearsing:
             octets = np.zeros(size, np.uint8)
         elif self._stream is None:
-            raise RuntimeError("Operations on shares must be inside Session.run.")
+            raise RuntimeError("Operations on shares must be inside Arithmetic.run.")
         elif self._leads and op not in service.UNCORRECTED:
             octets, self._corrections = self._corrections[:size], self._corrections[size:]
         else:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from parties.crypto.randomness import SEED_BYTES, Stream, derive
 from parties.net import ACTIVE, DEALER, PASSIVE, Array, AtMost, Message, Network
-from vfl.mpc import comparison, curves
+from vfl.mpc import comparison
 from vfl.mpc.fixed import Size, Words, matmul, unpack
 
 SEED = Message("dealer_seed", DEALER, ACTIVE | PASSIVE, Array(np.uint8))
@@ -39,10 +39,10 @@ class Op(enum.IntEnum):
     HIGH = 5  # a >> option
     TOP = 6  # a's top bit, shared mod 2⁶⁴
     SHORT_TOP = 7  # a's top bit, shared mod 2³²
-    TABLES = 8  # the digit tables of a >> option, shared by XOR
+    TABLES = 8  # the digit tables of the lowest `b` bits of a >> option, shared by XOR
     AND = 9  # a AND each half of b, shared by XOR
     LIFT = 10  # the flags a, a word each
-    CURVE = 11  # the terms of curve number `b` at a >> option
+    ONE_HOT = 11  # a row for each a, with a one at a >> option modulo its length
 
 
 _NARROW = {Op.FLAGS: np.uint8, Op.AND: np.uint8, Op.TABLES: np.uint16, Op.SHORT_TOP: np.uint32}
@@ -147,11 +147,11 @@ def _derive(request: Request, masks: dict[int, NDArray[Any]]) -> NDArray[Any]:
         case Op.TOP | Op.SHORT_TOP:
             result = a.view(np.int64) < 0
         case Op.TABLES:
-            result = comparison.tables(a >> np.uint64(option))
+            result = comparison.tables(a >> np.uint64(option), second)
         case Op.AND:
             result = a & masks[second].reshape(2, *a.shape)
         case Op.LIFT:
             result = unpack(a, (rows, columns))
         case _:
-            result = curves.mask_terms(list(curves.CURVES.values())[second], a >> np.uint64(option))
+            result = (a.reshape(-1, 1) >> np.uint64(option)) % np.uint64(columns) == np.arange(columns)
     return result

@@ -1,164 +1,203 @@
-"""Operations on shares for two parties with no dealer: enough for linear and logistic models.
+"""Operations on shares for two parties with no dealer, in rings as narrow as the values' bounds allow.
 
-A secret is already split as c - r: c is the active party's share, and r is minus the passive party's. Where
-a dealer would share a function of r, here the passive party computes it, and the active party takes the part
-that c selects by oblivious transfer.
+The active party's share is c, and the passive party's is -r. Truncating is local, and narrows the ring.
+Widening takes a transfer, as does all else that is not linear; large products go through lattices.
 
-Assumes:  parties follow the protocol. One factor of each product is a party's own, within the input bound.
-Reveals:  shapes.
+Assumes:  parties follow the protocol.
+Reveals:  nothing but shapes.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from parties.crypto.paillier import Ciphertexts
 from parties.crypto.randomness import Stream
 from parties.net import Network
 from parties.workers import Workers
-from vfl.mpc import comparison, curves
+from vfl.mpc import comparison
 from vfl.mpc.arithmetic import Arithmetic, Computation, Inputs, MaskedValue, Selector
-from vfl.mpc.backends.two_party.products import Products
-from vfl.mpc.backends.two_party.transfers import Transfers
-from vfl.mpc.fixed import FRACTION, INPUT_BITS, Flags, Shared, Words, decode, encode, matmul, pack, unpack
+from vfl.mpc.backends.two_party.lattices import MOST_BITS
+from vfl.mpc.backends.two_party.products import CrossTerms, route
+from vfl.mpc.backends.two_party.transfers import Choose, Give, Transfers, from_bytes, to_bytes
+from vfl.mpc.fixed import FRACTION, Flags, Private, Shared, Words, bits_for, matmul, unpack
+from vfl.mpc.precision import Precision
 
 T = TypeVar("T")
 
-# A curve is a polynomial on each of 64 cells, half a unit wide, which together cover its domain.
-_CELLS, _CELL_BITS, _DEGREE = 64, FRACTION - 1, 4
-_NODES = (1 + np.cos(np.pi * (np.arange(_DEGREE + 1) + 0.5) / (_DEGREE + 1))) / 4  # Chebyshev's, on a cell
+# The bits between a lattice product's noise and its last place: for any result, and for one that is opened.
+MARGIN, OPENED_MARGIN = 20, 40
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Owned(Shared):
-    """A matrix that one party knows. The other's share is zero."""
-
-    mine: bool
-    sent: dict[bool, Ciphertexts | None] = field(default_factory=dict)  # by whether it was transposed
+_SPARE = 3  # bits in a product's ring, so that a few sums need no widening
+# A digit's table has two halves of 16 bits. These are the entries whose index has each bit.
+_DIGIT_PLACES = np.array([[0xAAAAAAAA], [0xCCCCCCCC], [0xF0F0F0F0], [0xFF00FF00]], np.uint32)
 
 
 class TwoPartyArithmetic(Arithmetic):
-    def __init__(self, net: Network, workers: Workers, key_bits: int) -> None:
-        super().__init__(net)
-        (peer,) = self.peers
-        self._products = Products(peer, workers, key_bits)
-        self._transfers = Transfers(peer, self.leads)
-        self._random = Stream()
+    def __init__(self, net: Network, workers: Workers, precision: Precision) -> None:
+        super().__init__(net, precision)
+        self._transfers = Transfers(self.peers[0], workers, self.leads)
+        self._cross = CrossTerms(self.peers[0], workers, self._transfers)
+        self._own = Stream()
 
     def run(self, task: Computation, compute: Callable[[], T], then: Computation | None = None) -> T:
         return compute()
 
     def close(self) -> None:
-        self._products.close()
+        pass
 
-    def constant(self, values: ArrayLike, bits: int = FRACTION) -> Shared:
-        return Owned(super().constant(values, bits).words, bits, mine=self.leads)
-
-    def inputs(self, own: Words, widths: dict[str, int]) -> Inputs:
+    def inputs(self, own: Words, widths: dict[str, int], uses: int = 1) -> Inputs:
+        """Nothing is sent yet: the first product of each kind uploads what it needs."""
         self.inputs_made += 1
-        matrices: dict[str, Shared] = {
-            name: Owned(own, mine=True)
-            if name == self.net.name
-            else Owned(np.broadcast_to(np.uint64(0), (len(own), width)), mine=False)
-            for name, width in widths.items()
-        }
+        bits, bound, matrices = self.precision.values, self.precision.input_bound, dict[str, Shared]()
+        for name, width in widths.items():
+            words = own if name == self.net.name else np.broadcast_to(np.uint64(0), (len(own), width))
+            matrices[name] = Private(words, bits, bound, owner=name, uses=uses)
         return Inputs(self.inputs_made - 1, len(own), matrices)
 
     def blind(self, *values: Shared) -> Sequence[Shared]:
         return values
 
-    def matmul(self, x: Shared, y: Shared, *, flip_x: bool = False, flip_y: bool = False) -> Shared:
-        x, products = _owned(x), self._products
-        left, right = x.words.T if flip_x else x.words, y.words.T if flip_y else y.words
-        shape = left.shape[0], left.shape[1]
-        if not left.size:
-            words = matmul(left, right)
-        elif x.mine:
-            if flip_x not in x.sent:
-                products.send_matrix(left)
-                x.sent[flip_x] = None
-            words = matmul(left, right) + products.owner(shape, right.shape[1])
+    def split(self, x: Shared) -> MaskedValue:
+        words = self.refresh(x).words  # a common offset, without which rounding could be biased
+        return MaskedValue(x, words if self.leads else -words)
+
+    def _drop(self, x: MaskedValue, by: int) -> tuple[Words, int]:
+        high = x.known >> np.uint64(by)
+        return high if self.leads else -high, x.value.ring - by
+
+    def widen(self, *values: Shared, ring: int = 64) -> list[Shared]:
+        """With an offset, x has a clear top bit, so its shares wrap exactly if either's top bit is set."""
+        narrow = [x for x in values if x.ring < ring]
+        if not narrow:
+            return list(values)
+        low, tops = [], []
+        for x in narrow:
+            low.append(x.words + np.uint64(self.leads << x.ring - 2) & np.uint64(2**x.ring - 1))
+            tops.append(low[-1].reshape(-1, 1) >> np.uint64(x.ring - 1))
+        pairs = [(top, ring - x.ring) for top, x in zip(tops, narrow, strict=True)]
+        if self.leads:
+            both, _ = self._transfers.products(
+                [Choose(top[:, 0].astype(np.uint8), 1, by) for top, by in pairs], []
+            )
         else:
-            matrix = x.sent[flip_x] = x.sent.get(flip_x) or products.recv_matrix(shape)
-            words = products.helper(matrix, len(left), right)
-        return Shared(words, x.bits + y.bits)
+            _, both = self._transfers.products([], [Give(top, by) for top, by in pairs])
+        wide = {}
+        for x, words, top, product in zip(narrow, low, tops, both, strict=True):
+            words -= ((top - product).reshape(x.shape) << np.uint64(x.ring)) + np.uint64(
+                self.leads << x.ring - 2
+            )
+            wide[x] = Shared(words, x.bits, x.bound, ring)
+        return [wide.get(x, x) for x in values]
+
+    def matmul(
+        self,
+        x: Shared,
+        y: Shared,
+        *,
+        flip_x: bool = False,
+        flip_y: bool = False,
+        bits: int = FRACTION,
+        opened: bool = False,
+    ) -> Shared:
+        (rows, inner), columns = x.shape[:: -1 if flip_x else 1], y.shape[not flip_y]
+        fraction, margin = x.bits + y.bits, OPENED_MARGIN if opened else MARGIN
+        bits, bound = min(bits, fraction), x.bound * y.bound * max(1, inner)
+        if not rows * inner * columns:
+            return Shared(np.zeros((rows, columns), np.uint64), bits, bound)
+        ring, bound = _product_ring(bound, fraction, MOST_BITS - margin + fraction - bits)
+        x, y = self.widen(x, y, ring=ring)
+        left, right = x.words.T if flip_x else x.words, y.words.T if flip_y else y.words
+        words, exact = matmul(left, right) << np.uint64(64 - ring), ring - fraction + bits + margin
+        if isinstance(x, Private):
+            layout, owns = route(rows, inner, columns, ring, exact, x.uses).layout, x.owner == self.net.name
+            words += self._cross.matrices(
+                left, right, ring, layout, owns, not owns, x.sent.setdefault(flip_x, {})
+            )
+        else:
+            straight, turned = (
+                route(rows, inner, columns, ring, exact),
+                route(columns, inner, rows, ring, exact),
+            )
+            if straight.cost <= turned.cost:
+                words += self._cross.matrices(left, right, ring, straight.layout, True, True, {})
+            else:
+                words += self._cross.matrices(right.T, left.T, ring, turned.layout, True, True, {}).T
+        return self.truncate(Shared(np.ascontiguousarray(words), fraction + 64 - ring, bound), bits)
 
     def multiply(self, x: Shared, y: Shared) -> Shared:
+        ring, bound = _product_ring(x.bound * y.bound, x.bits + y.bits, 64)
+        x, y = self.widen(x, y, ring=ring)
         factors, values = np.broadcast_arrays(x.words, y.words)
-        if _owned(x).mine:
-            return Shared(factors * values + self._transfers.scale(factors, INPUT_BITS), x.bits + y.bits)
-        return Shared(self._transfers.scaled(values, INPUT_BITS), x.bits + y.bits)
+        bits, chooses, gives = ring, True, True
+        if isinstance(x, Private):
+            bits, chooses, gives = min(ring, x.width - 1), x.owner == self.net.name, x.owner != self.net.name
+        column = values.reshape(-1, 1)
+        cross = self._cross.scaled(
+            factors if chooses else None, column if gives else None, (len(column), 1), bits, ring
+        )
+        return Shared(factors * values + cross.reshape(values.shape), x.bits + y.bits, bound, ring)
 
-    def split(self, x: Shared) -> MaskedValue:
-        words = self.refresh(x).words  # rounding is unbiased only where r is uniform
-        return MaskedValue(x.bits, x.shape, words if self.leads else np.negative(words))
-
-    def _mask_part(self, x: MaskedValue, by: int, clear_top: NDArray[np.bool_]) -> Words:
+    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8], bits: int = FRACTION) -> NDArray[np.uint16]:
+        """The passive party offers each table twice, the second time shifted, and each under a mask bit."""
         if self.leads:
-            return self._transfers.receiver.correlated(clear_top, 1, np.uint64)[..., 0]
-        top = x.known >> np.uint64(63) << np.uint64(64 - by)
-        words: Words = self._transfers.sender.correlated(top[..., None])[..., 0] - (x.known >> np.uint64(by))
-        return words
-
-    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8]) -> NDArray[np.uint16]:
-        if self.leads:
-            shares = self._transfers.pick(digits.ravel(), 16, 1, np.uint8).reshape(digits.shape)
-        else:
-            shares = self._random.octets(digits.shape)
-            tables = comparison.tables(x.known >> np.uint64(x.bits - FRACTION))
-            entries = (tables[:, None, :, None] >> np.arange(16, dtype=np.uint16)).astype(np.uint8)
-            self._transfers.offer((entries ^ shares[..., None]).reshape(-1, 16, 1))
-        return shares.astype(np.uint16)
+            entries = self._transfers.read(digits.reshape(-1), 4, 1).reshape(digits.shape) >> digits
+            return (entries & 1 | entries >> 15 & 2).astype(np.uint16)
+        tables, masks = (
+            comparison.tables(*x.rounded(bits)).astype(np.uint32)[:, None],
+            self._own.octets(digits.shape) & 3,
+        )
+        flips = np.array([0, 0xFFFF, 0xFFFF0000, 0xFFFFFFFF], np.uint32).take(masks)
+        self._transfers.offer(
+            (flips ^ (tables | tables >> np.uint32(1) << np.uint32(16))).reshape(-1, 1), _DIGIT_PLACES
+        )
+        return masks.astype(np.uint16)
 
     def bit_and(self, x: Flags, y: Flags) -> Flags:
-        halves = y.reshape(2, *x.shape)
-        choices, bits = (np.unpackbits(flags, axis=-1).view(np.bool_) for flags in (x, halves))
-        crossed = self._transfers.cross(choices, np.moveaxis(bits, 0, -1))
-        result: Flags = ((x & halves) ^ pack(np.moveaxis(crossed, -1, 0))).reshape(y.shape)
-        return result
+        flat, halves = x.reshape(-1), y.reshape(2, -1)
+        shares: Flags = self._transfers.bit_products(flat, halves) ^ (flat & halves)
+        return shares.reshape(y.shape)
 
     def select(self, flags: Flags, x: Shared) -> tuple[Shared, Selector]:
-        """With the bit as b XOR b', its product with a share s is bs + b'(s - 2bs)."""
-        bits = unpack(flags, x.shape)
+        """For the bit a XOR b, the share x of a's holder gives a·x + b·(1 - 2a)·x."""
+        own = unpack(flags, x.shape).reshape(-1)
+        is_set = -own.astype(np.uint64)[:, None]
 
         def apply(value: Shared) -> Shared:
-            kept = value.words * bits
-            crossed = self._transfers.cross(bits.view(np.bool_), (value.words - kept - kept)[..., None])
-            return Shared(kept + crossed[..., 0], value.bits)
+            words = value.words.reshape(-1, 1)
+            signed = Give((words ^ is_set) - is_set, value.ring)
+            (chosen,), (given,) = self._transfers.products([Choose(own, 1, value.ring)], [signed])
+            return value.like(((words & is_set) + chosen + given).reshape(value.shape))
 
         return apply(x), apply
 
-    def curve(self, name: str, x: MaskedValue) -> Shared:
-        """c's cell picks shares of a polynomial's coefficients, for the powers of c's offset in the cell."""
-        known = x.known.ravel() >> np.uint64(x.bits - FRACTION)
+    def pick(self, table: Words, x: MaskedValue, ring: int) -> tuple[Words, int]:
+        """The passive party turns the table by r and takes its own share off every entry; c picks one."""
+        (count, length), ring = table.shape, -(-ring // 8) * 8
+        index, depth = (
+            (x.rounded(0)[0].reshape(-1) % np.uint64(count)).astype(np.uint8),
+            count.bit_length() - 1,
+        )
+        size = length * ring // 8
         if self.leads:
-            cells = (known >> np.uint64(_CELL_BITS)) % np.uint64(_CELLS)
-            own = self._transfers.pick(cells, _CELLS, _DEGREE + 1, np.uint64)
-            offsets = decode(known % np.uint64(1 << _CELL_BITS))
-            powers = encode(offsets[:, None] ** np.arange(1, _DEGREE + 1))
-            terms = own[:, 1:] * powers + self._transfers.scale(powers, FRACTION)
-        else:
-            own = self._random.words((len(known), _DEGREE + 1))
-            self._transfers.offer(_polynomials(curves.CURVES[name], known) - own[:, None])
-            terms = self._transfers.scaled(own[:, 1:], FRACTION)
-        words = (own[:, 0] << np.uint64(FRACTION)) + terms.sum(1)
-        return Shared(words.reshape(x.shape), curves.BITS + FRACTION)
+            tables = (
+                self._transfers.read(index, depth, count * size // 4).view(np.uint8).reshape(-1, count, size)
+            )
+            return from_bytes(tables[np.arange(len(index)), index].reshape(-1), ring).reshape(
+                -1, length
+            ), ring
+        own, turns = self._own.words((len(index), length)), np.arange(count) - np.arange(count)[:, None]
+        entries = to_bytes(table[turns].take(index, axis=0) - own[:, None], ring)
+        places = np.repeat(-(np.arange(count) >> np.arange(depth)[:, None] & 1), size, axis=1).astype(
+            np.uint8
+        )
+        self._transfers.offer(entries.view(np.uint32).reshape(len(index), -1), places.view(np.uint32))
+        return own, ring
 
 
-def _polynomials(curve: curves.Curve, r: Words) -> Words:
-    """For each cell that c may lie in, the coefficients of the curve at c - r, in c's offset."""
-    period = _CELLS << _CELL_BITS
-    starts = (np.arange(_CELLS, dtype=np.uint64) << np.uint64(_CELL_BITS)) - r[:, None]
-    wrapped = (starts + np.uint64(period // 2)) % np.uint64(period) - np.uint64(period // 2)
-    values = curve.function(decode(wrapped).reshape(-1, 1) + _NODES)
-    coefficients = values @ np.linalg.inv(np.vander(_NODES, increasing=True)).T
-    return encode(coefficients, curves.BITS).reshape(len(r), _CELLS, -1)
-
-
-def _owned(x: Shared) -> Owned:
-    if not isinstance(x, Owned):
-        raise TypeError("Without a dealer, the first factor of a product must be one party's own.")
-    return x
+def _product_ring(bound: float, bits: int, most: int) -> tuple[int, float]:
+    """A product's ring, and its bound, which is given up where no ring would hold it."""
+    width, most = bits_for(min(bound, 2.0**64), bits), min(64, most)
+    return min(most, width + _SPARE), bound if width <= most else math.inf

@@ -1,77 +1,86 @@
-"""One party's matrix times a shared one, by packed Paillier.
+"""The cross terms of a product: shares of one party's factor times the other's.
 
-The owner sends its matrix once, packed and under its own key. For each product the other party combines
-the ciphertexts with its share, adds a mask to every slot, and returns the result for the owner to decrypt.
+Matrices go through lattices or through transfers, whichever sends less for their shapes.
 
-Assumes:  parties follow the protocol; entries are within `fixed.INPUT_BOUND`.
-Reveals:  shapes. A decrypted slot is hidden by a mask 40 bits wider than its value.
+Assumes:  parties follow the protocol.
+Reveals:  shapes.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from parties.crypto.packing import Slots
-from parties.crypto.paillier import Ciphertexts, PrivateKey, Reserve
-from parties.crypto.randomness import Stream
-from parties.net import ACTIVE, PASSIVE, Channel, Message
-from parties.net.encrypted import CIPHERTEXTS, PUBLIC_KEY, recv_ciphertexts, recv_key
+from parties.net import Channel
 from parties.workers import Workers
-from vfl.mpc.fixed import INPUT_BITS, Size, Words
+from vfl.mpc.backends.two_party.lattices import Helper, Layout, Owner, layouts
+from vfl.mpc.backends.two_party.transfers import Choose, Give, Transfers
+from vfl.mpc.fixed import Words
 
-KEY = Message("product_key", ACTIVE | PASSIVE, ACTIVE | PASSIVE, PUBLIC_KEY)
-MATRIX = Message("encrypted_matrix", ACTIVE | PASSIVE, ACTIVE | PASSIVE, CIPHERTEXTS)
-PRODUCT = Message("masked_product", ACTIVE | PASSIVE, ACTIVE | PASSIVE, CIPHERTEXTS)
-
-HIDING_BITS = 40
-_RESERVE = 64  # fresh rⁿ made ahead, while this party waits
+Uploads = dict[Layout, tuple[Owner | None, Helper | None]]
 
 
-def mask_bits(inner: int) -> int:
-    """For a sum of `inner` products of a signed input and a signed 64-bit share."""
-    return INPUT_BITS - 1 + 63 + inner.bit_length() + HIDING_BITS
+@dataclass(frozen=True)
+class Route:
+    """How the cross term M·W is computed. With no layout, each bit of W chooses a column of M."""
+
+    layout: Layout | None
+    cost: float
 
 
-class Products:
-    """Each party is the owner of its own matrices, and the helper for its peer's."""
+def route(rows: int, inner: int, columns: int, ring: int, exact: int, uses: int = 1) -> Route:
+    by_transfers = Route(None, inner * columns * ring * (rows * (ring + 8) / 16 + 1))
+    by_lattices = (Route(layout, layout.cost(columns, uses)) for layout in layouts(rows, inner, ring, exact))
+    return min(by_transfers, *by_lattices, key=lambda each: each.cost)
 
-    def __init__(self, peer: Channel, workers: Workers, key_bits: int) -> None:
-        self._peer, self._workers = peer, workers
-        self._key = PrivateKey.generate(key_bits)
-        peer.send(KEY, self._key.public)
-        self._theirs = recv_key(peer, KEY, key_bits)
-        self._reserve = Reserve(self._theirs, workers, _RESERVE)
-        self._random = Stream()
 
-    def send_matrix(self, matrix: Words) -> None:
-        packed = self._slots(matrix.shape[1]).pack(matrix.T.view(np.int64))
-        self._peer.send(MATRIX, self._key.encrypt(packed, self._workers))
+class CrossTerms:
+    def __init__(self, peer: Channel, workers: Workers, transfers: Transfers) -> None:
+        self._peer, self._workers, self._transfers = peer, workers, transfers
 
-    def recv_matrix(self, shape: Size) -> Ciphertexts:
-        rows, inner = shape
-        return recv_ciphertexts(self._peer, MATRIX, self._theirs, inner, self._slots(inner).plaintexts(rows))
+    def scaled(
+        self, factors: Words | None, values: Words | None, shape: tuple[int, int], bits: int, ring: int
+    ) -> Words:
+        """Shares of its `factors` times the peer's values, plus its `values` times the peer's factors.
 
-    def owner(self, shape: Size, columns: int) -> Words:
-        """The owner's share of its matrix, of `shape`, times the helper's share."""
-        rows, slots = shape[0], self._slots(shape[1])
-        product = recv_ciphertexts(self._peer, PRODUCT, self._key.public, columns, slots.plaintexts(rows))
-        try:
-            values = slots.unpack(self._key.decrypt(product, self._workers).signed(), rows)
-        except ValueError as error:
-            raise self._peer.broke_protocol(str(error)) from None
-        return np.asarray(values.T % (1 << 64), np.uint64)
+        Each of a factor's `bits` bits, the last of which is its sign, chooses a row of the values, which have
+        `shape` (Gilboa, CRYPTO 1999). A higher byte of the factor needs one byte less of them.
+        """
+        choose, give, (count, length) = [], [], shape
+        groups = [np.arange(low, min(bits, low + 8), dtype=np.uint64) for low in range(0, bits, 8)]
+        for places in groups:
+            left = ring - int(places[0])
+            if factors is not None:
+                chosen = (factors.reshape(-1) >> places[:, None]).astype(np.uint8) & np.uint8(1)
+                choose.append(Choose(chosen.reshape(-1), length, left))
+            if values is not None:
+                multiples = values << (places - places[0])[:, None, None]
+                if places[-1] == bits - 1:
+                    multiples[-1] = -multiples[-1]
+                give.append(Give(multiples.reshape(-1, length), left))
+        total = np.zeros(shape, np.uint64)
+        for shares in self._transfers.products(choose, give):
+            for places, share in zip(groups, shares, strict=False):
+                total += share.reshape(len(places), count, length).sum(0) << places[0]
+        return total
 
-    def helper(self, matrix: Ciphertexts, rows: int, share: Words) -> Words:
-        """The helper's share of that product."""
-        bits = mask_bits(len(share))
-        limbs = self._random.words((-(-bits // 64), share.shape[1], rows))
-        masks = sum(limb.astype(object) << 64 * place for place, limb in enumerate(limbs)) % (1 << bits)
-        product = matrix.combine(share.T.view(np.int64), self._workers)
-        # The fresh randomness of this encryption also hides the share.
-        self._peer.send(PRODUCT, product + self._reserve.encrypt(self._slots(len(share)).pack(masks)))
-        negated: Words = np.negative(limbs[0].T)
-        return negated
+    def matrices(
+        self, m: Words, w: Words, ring: int, layout: Layout | None, owns: bool, helps: bool, kept: Uploads
+    ) -> Words:
+        """Shares, in the top `ring` bits, of this party's m times the peer's w if it `owns`, and the reverse.
 
-    def close(self) -> None:
-        self._reserve.close()
-
-    def _slots(self, inner: int) -> Slots:
-        return Slots.fit(self._theirs.capacity, mask_bits(inner) + 2)  # a carry, and a sign
+        What is uploaded stays in `kept`, for the next product with the same m.
+        """
+        (rows, inner), columns = m.shape, w.shape[1]
+        if layout is None:
+            values = np.repeat(m.T, columns, axis=0)
+            terms = self.scaled(
+                w if helps else None, values if owns else None, (inner * columns, rows), ring, ring
+            )
+            total: Words = terms.reshape(inner, columns, rows).sum(0).T
+            return total << np.uint64(64 - ring)
+        if layout not in kept:
+            owner = Owner(self._peer, self._workers, layout, m) if owns else None
+            kept[layout] = owner, Helper(self._peer, self._workers, layout) if helps else None
+        owner, helper = kept[layout]
+        total = helper.share(w) if helper else np.zeros((rows, columns), np.uint64)
+        return total + owner.share(columns) if owner else total

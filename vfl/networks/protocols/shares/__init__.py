@@ -19,6 +19,7 @@ from vfl.plan.terms import NetworkTerms
 
 _RATES = {"sigmoid": 0.2, "softmax": 0.1, "identity": 0.02}  # for up to _NARROW features
 _NARROW = 64
+_MOST_STEPS = 240
 _SMALL = 2000  # weights
 
 
@@ -61,8 +62,10 @@ class SharedWeights(_OnShares):
     def defaults(self, terms: NetworkTerms, shapes: ModelShapes) -> Defaults:
         # SGD's safe rate falls as the loss's curvature rises, and correlated features add theirs up.
         features = max(_NARROW, sum(bottom.inputs for bottom in shapes.bottoms.values()))
-        return Defaults(learning_rate=_RATES[shapes.loss.link_name] * _NARROW / features)
+        return Defaults(
+            learning_rate=_RATES[shapes.loss.link_name] * _NARROW / features, most_steps=_MOST_STEPS
+        )
 
     def trainer(self, context: LevelContext, plan: Plan) -> Role:
         role = OpenWeights if context.terms.level.opens_final_weights else OpenNothing
-        return role(context, plan, self.momentum)
+        return role(context, plan, self.momentum if plan.momentum is None else plan.momentum)

@@ -8,7 +8,7 @@ from parties.errors import InputError
 from parties.net import Roster
 from vfl.mpc.backends import backend_for
 from vfl.mpc.fixed import INPUT_BOUND
-from vfl.mpc.model import ACTIVATIONS
+from vfl.mpc.model import ACTIVATIONS, KINDS
 from vfl.networks.modules.layers import flatten, split_frozen
 from vfl.networks.role import LevelContext, ModuleDesign
 from vfl.plan.batch_rule import LEAST_ROWS_PER_UNIT
@@ -37,8 +37,7 @@ def check(terms: NetworkTerms, roster: Roster, design: ModuleDesign) -> None:
     for name in ("learning_rate", "weight_decay", "l1"):
         if (getattr(terms, name) or 0) > INPUT_BOUND:
             raise InputError(f"On shares, {name} can be {INPUT_BOUND} at most. Lower it.")
-    linear = terms.additive and len(design.bottom) <= 1 and not design.head
-    backend_for(roster, terms.level.paillier_bits).check(level, linear=linear)
+    backend_for(roster).check(level)
 
 
 def check_weights(level: str, shapes: ModelShapes) -> None:
@@ -55,14 +54,8 @@ def check_sizes(context: LevelContext) -> None:
     """What is known only once the modules are built and the task is settled."""
     level, shapes, net = context.terms.level.name, context.shapes, context.net
     outlines = [*shapes.bottoms.values(), shapes.head]
-    linear = all(bottom.is_linear or not bottom.layers for bottom in shapes.bottoms.values())
-    backend_for(net.roster, context.terms.level.paillier_bits).check(
-        level,
-        linear=context.terms.additive and linear and not shapes.head.layers,
-        softmax=shapes.loss.link_name == "softmax",
-    )
     layers = [layer for outline in outlines for layer in outline.layers]
-    if unknown := {layer.kind for layer in layers} - {"Linear", *ACTIVATIONS}:
+    if unknown := {layer.kind for layer in layers} - set(KINDS):
         raise InputError(f"{level} cannot run {min(unknown)} on shares. Use level P1.")
     check_weights(level, shapes)
     declared = shapes.bottoms[net.name].layers + (shapes.head.layers if net.is_active else ())

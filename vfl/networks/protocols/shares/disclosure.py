@@ -61,9 +61,11 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
     facts = active_learns(
         roster, "Validation predictions are opened to it only once, when training ends.", *active
     )
+    if opened == "weights" and not roster.dealer:
+        facts += active_learns(roster, "One bit: whether training overflowed, in which case the run stops.")
     facts += passives_learn(roster, passive) + limits(*_LIMITS[opened])
     facts += disclose_rule(roster) if level.gradient_receivers else []
-    backend = backend_for(roster, level.paillier_bits)
+    backend = backend_for(roster)
     return _summary(opened, roster, backend.proviso) + facts + backend.disclose()
 
 

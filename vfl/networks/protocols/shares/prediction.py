@@ -17,9 +17,10 @@ from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message
 from vfl.mpc.arithmetic import Computation, Inputs
 from vfl.mpc.backends import backend_for
-from vfl.mpc.fixed import INPUT_BOUND, Shared, encode
+from vfl.mpc.fixed import Shared, encode
 from vfl.mpc.model import LinearWeights, SharedModel
-from vfl.networks.modules.layers import split_frozen
+from vfl.mpc.precision import FINE, Precision
+from vfl.networks.modules.layers import SignedSum, split_frozen
 from vfl.networks.modules.model import Arrays, check_finite, load_weights, weights_of
 from vfl.networks.protocols.shares.checks import check_sizes, own_layers
 from vfl.networks.role import LevelContext, Predictor
@@ -27,11 +28,11 @@ from vfl.plan.events import Notice
 
 PREDICTION = Message("opened_prediction", PASSIVE, ACTIVE, Array(np.uint64))
 
-SLICE_WORDS = 1 << 18  # rows go through in slices whose layers hold this many values, to bound memory
+SLICE_WORDS = 1 << 19  # rows go through in slices whose layers hold this many values, to bound memory
 
 
 class SharedPredictor(Predictor):
-    def __init__(self, context: LevelContext) -> None:
+    def __init__(self, context: LevelContext, precision: Precision = FINE) -> None:
         check_sizes(context)
         self.context, self.net = context, context.net
         shapes, roster = context.shapes, context.net.roster
@@ -44,10 +45,12 @@ class SharedPredictor(Predictor):
         self.weights = Shared(np.zeros((1, self.model.size), np.uint64))
         self.encoder = split_frozen(context.model.bottom)[0].eval()
         blocks = (block for block in self.model.blocks if block.owner == self.net.name)
-        linears = (layer for layer in own_layers(context) if isinstance(layer, nn.Linear))
-        self._layers: list[tuple[LinearWeights, nn.Linear]] = list(zip(blocks, linears, strict=True))
+        linears = (layer for layer in own_layers(context) if isinstance(layer, nn.Linear | SignedSum))
+        self._layers: list[tuple[LinearWeights, nn.Linear | SignedSum]] = list(
+            zip(blocks, linears, strict=True)
+        )
         self._clipped = False
-        self.mpc = backend_for(roster, context.terms.level.paillier_bits).open(self.net, context.workers)
+        self.mpc = backend_for(roster).open(self.net, context.workers, precision)
 
     def predict(self, x: Tensor) -> Tensor | None:
         mpc, opened = self.mpc, [np.empty((0, self.context.shapes.outputs))]
@@ -69,32 +72,34 @@ class SharedPredictor(Predictor):
         self.mpc.close()
 
     def slices(self, rows: int) -> list[slice]:
-        width = self.model.row_words + sum(bottom.inputs for bottom in self.model.bottoms.values())
+        width = self.model.row_words + sum(bottom.inputs for bottom in self.model.bottoms.values()) // 4
         count = min(rows, -(-rows * width // SLICE_WORDS))
         return [slice(index * rows // count, (index + 1) * rows // count) for index in range(count)]
 
-    def inputs(self, x: Tensor) -> Inputs:
+    def inputs(self, x: Tensor, uses: int = 1) -> Inputs:
         """Every party's rows, from this party's features. Its frozen encoder runs in the clear, at home."""
         with torch.no_grad():
             values = self.encoder(x).flatten(1).double().numpy()
         if not np.isfinite(values).all():
             raise InputError(f'The frozen layers of "{self.net.name}" gave a value that is not finite.')
-        if np.abs(values).max(initial=0) > INPUT_BOUND and not self._clipped:
+        bits, bound = self.mpc.precision.values, self.mpc.precision.input_bound
+        if np.abs(values).max(initial=0) > bound and not self._clipped:
             self._clipped = True
-            self.net.notify(Notice(f"Features beyond ±{INPUT_BOUND} are clipped on shares. Rescale them."))
-        own = encode(values.clip(-INPUT_BOUND, INPUT_BOUND))
+            self.net.notify(Notice(f"Features beyond ±{bound} are clipped on shares. Rescale them."))
+        own = encode(values.clip(-bound, bound), bits)
         bottoms = self.model.bottoms
-        inputs = self.mpc.inputs(own, {name: b.inputs for name, b in bottoms.items() if b.layers})
+        inputs = self.mpc.inputs(own, {name: b.inputs for name, b in bottoms.items() if b.layers}, uses)
         for name, bottom in bottoms.items():
             if not bottom.layers:  # these go straight to the head, which masks its whole input
                 absent = np.broadcast_to(np.uint64(0), (len(own), bottom.inputs))
-                inputs.matrices[name] = Shared(own if name == self.net.name else absent)
+                inputs.matrices[name] = Shared(own if name == self.net.name else absent, bits, bound)
         return inputs
 
     def parameters(self) -> Iterator[tuple[Tensor, slice]]:
         """This party's parameters, with their places in the shared row. Matrices lie transposed."""
         for block, layer in self._layers:
-            yield layer.weight, block.matrix
+            if isinstance(layer, nn.Linear):
+                yield layer.weight, block.matrix
             if layer.bias is not None:
                 yield layer.bias, block.bias
 
@@ -103,9 +108,9 @@ class SharedPredictor(Predictor):
         values = np.zeros((1, self.model.size))
         for parameter, place in self.parameters():
             values[0, place] = parameter.detach().t().reshape(-1).numpy()
-        if not np.abs(values).max() <= INPUT_BOUND:
+        if not np.abs(values).max() <= (bound := self.mpc.precision.weight_bound):
             raise InputError(
-                f'A weight of "{self.net.name}" lies beyond ±{INPUT_BOUND}, which shares cannot hold. '
+                f'A weight of "{self.net.name}" lies beyond ±{bound}, which shares cannot hold. '
                 "Rescale its module, or lower learning_rate."
             )
         self.weights = self.mpc.refresh(Shared(encode(values)))

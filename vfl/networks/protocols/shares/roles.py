@@ -5,6 +5,7 @@ Reveals:  with hidden embeddings, each batch gradient to its owner; at P3, the f
           at P4, whether the weights overflowed, to the active party.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
@@ -15,11 +16,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from parties.crypto.randomness import Stream
 from parties.errors import DivergedError, InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message
 from vfl.mpc.arithmetic import Computation, Inputs
-from vfl.mpc.fixed import INPUT_BOUND, Shared, Words
+from vfl.mpc.backends import backend_for
+from vfl.mpc.fixed import INPUT_BOUND, Shared, Words, join
 from vfl.mpc.functions import exceeds
+from vfl.mpc.precision import FINE
 from vfl.mpc.sgd import Sgd, half_cosine
 from vfl.networks.modules.model import Arrays, check_finite
 from vfl.networks.protocols.shares.checks import check_opening
@@ -31,7 +35,11 @@ GRADIENT = Message("opened_gradient", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(
 WEIGHTS = Message("opened_weights", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint64))
 OVERFLOW = Message("opened_overflow", PASSIVE, ACTIVE, Array(np.uint64))
 
-_OVERFLOWED = "Training diverged: the weights overflowed on shares. Lower learning_rate."
+_OVERFLOWED = (
+    "Training diverged: a weight overflowed ±{}, the most that these shares hold. Lower learning_rate."
+)
+_MOST_ROWS = 1 << 30  # no standardised label is larger than the root of their number
+_UNCHECKED = 1 << 16  # weights that wait for their range check
 
 
 class _OnShares(Role):
@@ -41,7 +49,10 @@ class _OnShares(Role):
         if class_weights is not None and class_weights.max() > INPUT_BOUND:
             raise InputError(f"On shares, a class weight can be {INPUT_BOUND} at most. Lower class_weight.")
         self.plan = plan
-        self.predictor = SharedPredictor(context)
+        narrow = backend_for(context.net.roster).training_precision(context.shapes, plan.is_stock)
+        self.predictor = SharedPredictor(context, narrow if plan.is_recent else FINE)
+        # Rows are weighted by at most one, so that δ stays small, and the total is scaled back.
+        self._scale = 2 ** math.ceil(math.log2(context.loss.largest_weight))
         self.mpc = self.predictor.mpc
         self.predictor.share_own_weights()
         self._inputs: dict[tuple[int, int], Inputs] = {}  # by batch and slice: masked and sent only once
@@ -63,7 +74,7 @@ class _OnShares(Role):
         slices = self.predictor.slices(len(batch.x))
         for index, rows in enumerate(slices):
             if (batch.index, index) not in self._inputs:
-                self._inputs[batch.index, index] = self.predictor.inputs(batch.x[rows])
+                self._inputs[batch.index, index] = self.predictor.inputs(batch.x[rows], self.plan.epochs)
             last = index == len(slices) - 1
             inputs = self._inputs[batch.index, index]
             result = self.mpc.run(
@@ -76,15 +87,28 @@ class _OnShares(Role):
     def _pass(
         self, batch: Batch, rows: slice, inputs: Inputs, total: Shared, last: bool
     ) -> tuple[Shared, ...]:
-        y, row_weights = np.zeros((inputs.rows, self.context.shapes.outputs)), np.ones((inputs.rows, 1))
+        mpc, predictor, loss = self.mpc, self.predictor, self.context.loss
+        y, weights = np.zeros((inputs.rows, loss.outputs)), np.zeros((inputs.rows, 1))
+        unit = 2.0**-mpc.precision.row_weights
         if batch.y is not None:
-            labels, loss = batch.y[rows].numpy(), self.context.loss
             # Rows are weighted even by ones: whether classes have weights is the active party's secret.
-            y, row_weights = loss.targets(labels), loss.row_weights(labels)[:, None]
-        mpc, predictor = self.mpc, self.predictor
-        labelled = mpc.constant(y), mpc.constant(row_weights)
-        total += predictor.model.gradient(mpc, predictor.weights, inputs.matrices, *labelled)
-        return self.conclude(total, batch) if last else (total,)
+            y, weights = loss.targets(labels := batch.y[rows].numpy()), loss.row_weights(labels)[:, None]
+            weights = (
+                np.floor(weights / self._scale / unit + Stream().uniform(weights.shape)).clip(0, 1 / unit)
+                * unit
+            )
+        total += predictor.model.gradient(
+            mpc,
+            predictor.weights,
+            inputs.matrices,
+            mpc.constant(y, mpc.precision.gradients, 1 if loss.classes else math.sqrt(_MOST_ROWS)),
+            mpc.constant(weights, mpc.precision.row_weights, 1),
+            opened=bool(self.context.terms.level.gradient_receivers),
+        )
+        if not last:
+            return (total,)
+        scaled = mpc.multiply(mpc.constant(self._scale, 0, INPUT_BOUND), total) if loss.classes else total
+        return self.conclude(scaled, batch)
 
     def _task(self, batch: int, slices: list[slice], index: int) -> Computation:
         kept = self._inputs.get((batch, index))
@@ -140,6 +164,9 @@ class _SharedSgd(_OnShares):
         matrices = self.predictor.model.trained_matrices()
         self.sgd = Sgd(momentum, plan.weight_decay * matrices, context.terms.l1 * matrices)
         self.velocity = self.mpc.refresh(Shared(np.zeros_like(self.predictor.weights.words)))
+        # Narrow rings hold only while the weights keep their bound, so those of every step are checked.
+        self._is_narrow = self.mpc.precision != FINE
+        self._unchecked = self.predictor.weights[:, :0]
 
     def conclude(self, total: Shared, batch: Batch) -> tuple[Shared, ...]:
         decay = half_cosine(batch.progress) if self.context.terms.learning_rate_decay else 1.0
@@ -147,14 +174,33 @@ class _SharedSgd(_OnShares):
         return self.sgd.step(self.mpc, self.predictor.weights, self.velocity, total, len(batch.x), rate)
 
     def step(self, batch: Batch) -> None:
+        if (
+            self._unchecked.shape[1] > _UNCHECKED
+        ):  # they give way to one number, which is out of range if any was
+            self._unchecked = self._overflowed().times(2 * self.mpc.precision.weight_bound, 0)
         self.predictor.weights, self.velocity = self.compute(batch)
+        if self._is_narrow:
+            self._unchecked = join([self._unchecked, self.predictor.weights], 1)
+
+    def _overflowed(self) -> Shared:
+        mpc, bound = self.mpc, self.mpc.precision.weight_bound
+        if self._is_narrow:  # whole numbers are cheaper to compare
+            return exceeds(mpc, self._unchecked, bound - 1, bits=0)
+        return mpc.run(Computation(), partial(exceeds, mpc, self.predictor.weights, bound))
+
+    def check_range(self) -> None:
+        """Opens one bit to the active party: whether the weights are noise."""
+        if self.mpc.reveal(OVERFLOW, self._overflowed(), self.context.net.roster.active):
+            raise DivergedError(_OVERFLOWED.format(self.mpc.precision.weight_bound))
 
     def state(self) -> Arrays:
-        return self.predictor.shares() | {"velocity": self.velocity.words}
+        unchecked = {"unchecked": self._unchecked.words} if self._is_narrow else {}
+        return self.predictor.shares() | {"velocity": self.velocity.words} | unchecked
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
         self.predictor.load_shares(state)
         self.velocity = self.predictor.stored(state, "velocity")
+        self._unchecked = Shared(state.get("unchecked", self._unchecked.words))
 
 
 class OpenWeights(_SharedSgd):
@@ -165,9 +211,11 @@ class OpenWeights(_SharedSgd):
         super().__init__(context, plan, momentum)
 
     def finish(self) -> None:
+        if self._is_narrow:
+            self.check_range()
         for parameter, values in self.open_to_owners(WEIGHTS, self.predictor.weights):
             if values.numel() and values.abs().max() > INPUT_BOUND:
-                raise DivergedError(_OVERFLOWED)
+                raise DivergedError(_OVERFLOWED.format(INPUT_BOUND))
             parameter.detach().copy_(values)
 
 
@@ -175,11 +223,7 @@ class OpenNothing(_SharedSgd):
     """P4: the weights stay shared, in the model folder too."""
 
     def finish(self) -> None:
-        """Nobody can look at these weights, so one bit says whether they are noise."""
-        mpc = self.mpc
-        overflow = mpc.run(Computation(), partial(exceeds, mpc, self.predictor.weights, INPUT_BOUND))
-        if mpc.reveal(OVERFLOW, overflow, self.context.net.roster.active):
-            raise DivergedError(_OVERFLOWED)
+        self.check_range()
 
     def weights(self) -> Arrays:
         return self.predictor.shares()
