@@ -204,10 +204,10 @@ def test_one_unmasked_delta_on_shares_raises_the_score(level, monkeypatch):
         model = vfl.AggVFL(level=level, epochs=3, batch_size=300, baseline=False)
         return examine(model, [*parties_of(tables(800)), vfl.Dealer()], attacks=DIRECT)
 
-    def leaky(one, delta):
+    def leaky(one, delta, opened):
         if not one.mpc._orders.rehearsing and not hasattr(one.mpc, "leaked"):
             one.mpc.leaked = one.mpc.exchange(delta.words)
-        return backward(one, delta)
+        return backward(one, delta, opened)
 
     sound, backward = audit(), _Pass.backward
     monkeypatch.setattr(_Pass, "backward", leaky)

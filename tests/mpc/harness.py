@@ -1,6 +1,7 @@
 """Runs one function at every computing party, through real channels."""
 
 import numpy as np
+from scipy.stats import binomtest, chisquare
 
 from parties.net import ACTIVE, PASSIVE, Array, Message, Roster
 from parties.runners.threads import Threads
@@ -45,3 +46,14 @@ def evaluate(roster, function, *values, bits=FRACTION, bound=np.inf, precision=F
         return mpc.reveal(RESULT, mpc.run(Computation(), lambda: function(mpc, *shares)), "a")
 
     return run(roster, body, precision)["a"]
+
+
+def assert_uniform(arrays, what):
+    octets = np.concatenate([array.reshape(-1).view(np.uint8) for array in arrays])
+    if len(octets) < 2000:  # too few for a count of each byte
+        assert binomtest(int(np.unpackbits(octets).sum()), 8 * len(octets)).pvalue > 1e-9, what
+        return
+    assert chisquare(np.bincount(octets, minlength=256)).pvalue > 1e-9, what
+    if len(words := octets[: len(octets) // 8 * 8].view(np.uint64)) > 500:
+        assert chisquare(np.bincount(words.view(np.uint8)[7::8] >> 4, minlength=16)).pvalue > 1e-9, what
+        assert np.diff(np.sort(words)).all(), f"{what}: a mask served twice"

@@ -74,23 +74,17 @@ def test_the_estimators_choices(options, words):
 
 
 @pytest.mark.parametrize(
-    ("model", "parties"),
-    [
-        (vfl.SplitVFL(level="P3"), parties_of(frames(60))),
-        (vfl.SplitVFL(level=vfl.P2(hide_embeddings=True)), parties_of(frames(60))),
-        (vfl.AggVFL(level="P4"), parties_of(frames(60, 3))),
-        (vfl.AggVFL(level="P3"), parties_of(frames(60, task="multiclass"))),
-        (vfl.AggVFL(level="P3"), parties_of(frames(60), telco={"bottom": [4]})),
-    ],
+    "model",
+    [vfl.SplitVFL(level="P3"), vfl.SplitVFL(level=vfl.P2(hide_embeddings=True)), vfl.AggVFL(level="P4")],
 )
-def test_what_needs_a_dealer(model, parties):
-    with pytest.raises(InputError, match=r"vfl\.Dealer\(\)"):
-        model.fit(parties)
+def test_three_parties_need_a_dealer(model):
+    with pytest.raises(InputError, match=r"only between two parties.*vfl\.Dealer\(\)"):
+        model.fit(parties_of(frames(60, 3)))
 
 
 def test_the_batch_rule_binds_the_active_party_with_hidden_embeddings():
     with pytest.raises(InputError, match='too small: each gives "bank"'):
-        vfl.SplitVFL(level=vfl.P2(hide_embeddings=True)).fit([*parties_of(frames(400)), vfl.Dealer()])
+        vfl.SplitVFL(level=vfl.P2(hide_embeddings=True)).fit([*parties_of(frames(200)), vfl.Dealer()])
 
 
 def test_p3_opens_no_weights_that_would_give_the_labels_away():

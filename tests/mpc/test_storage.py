@@ -10,7 +10,7 @@ from torch import nn
 
 import vfl
 from tests.hosts.sites import LoopbackTls
-from tests.mpc.test_views import assert_uniform
+from tests.mpc.harness import assert_uniform
 from tests.tables import frames, parties_of
 from vfl.mpc.fixed import decode
 from vfl.networks.protocols.shares import roles

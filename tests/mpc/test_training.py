@@ -15,6 +15,8 @@ from parties.errors import DivergedError
 from tests.tables import NAMES, frames, parties_of
 from tests.training.central import Spy, replay
 from vfl.jobs.job import read_job
+from vfl.mpc.backends.two_party import TwoParty
+from vfl.mpc.precision import FINE
 from vfl.networks.modules.layers import linear
 from vfl.networks.protocols.shares import prediction
 
@@ -22,8 +24,15 @@ SMALL = {"epochs": 2, "batch_size": 50, "baseline": False, "methods": [Spy()]}
 TOLERANCE = 2e-4  # a rounding of 2⁻²⁰ for each step, which momentum can carry on tenfold
 
 
-def assert_follows_torch(model, task, momentum=0.9, **options):
+@pytest.fixture
+def fine(monkeypatch):
+    """Two parties train as finely as with a dealer, so that the same tolerance holds."""
+    monkeypatch.setattr(TwoParty, "training_precision", lambda *_: FINE)
+
+
+def assert_follows_torch(model, task, momentum=0.9, tolerance=TOLERANCE, **options):
     plan = model.kept_["bank"]["plan"]
+    momentum = momentum if plan.momentum is None else plan.momentum
     steps = plan.epochs * plan.batches
     *_, (ours, theirs) = replay(
         model,
@@ -37,9 +46,10 @@ def assert_follows_torch(model, task, momentum=0.9, **options):
     )
     # Until training ends the modules hold their first weights; the model's parts hold the opened ones.
     opened = [torch.tensor(w) for name in model.roster_.holders for w in model.parts_[name].tensors.values()]
-    assert max((a - b).abs().max() for a, b in zip(ours, theirs, strict=True) if a.numel()) > 100 * TOLERANCE
+    moved = max((a - b).abs().max() for a, b in zip(ours, theirs, strict=True) if a.numel())
+    assert moved > max(100 * TOLERANCE, 10 * tolerance)
     for a, b in zip(opened, theirs, strict=True):
-        torch.testing.assert_close(a, b, atol=TOLERANCE, rtol=0)
+        torch.testing.assert_close(a, b, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +80,7 @@ def test_deep_frozen_and_biasless_layers_follow_sgd_slice_by_slice(monkeypatch):
 
 
 @pytest.mark.parametrize(("task", "dealer"), [("binary", True), ("binary", False), ("regression", False)])
-def test_linear_models_follow_sgd_with_or_without_a_dealer(task, dealer):
+def test_linear_models_follow_sgd_with_or_without_a_dealer(task, dealer, fine):
     weights = {"class_weight": {"no": 2, "yes": 1}} if task == "binary" else {}
     model = vfl.AggVFL(level="P3", l1=0.01, **weights, **SMALL)
     model.fit(parties_of(frames(150, task=task)) + [vfl.Dealer()] * dealer)
@@ -88,7 +98,7 @@ def test_hidden_embeddings_follow_each_owners_optimiser_step_by_step():
 
 
 @pytest.mark.parametrize("dealer", [True, False])
-def test_an_active_party_needs_no_features(dealer):
+def test_an_active_party_needs_no_features(dealer, fine):
     tables = frames(250)
     tables["bank"] = tables["bank"][["id", "y"]]
     assert_follows_torch(
@@ -99,7 +109,7 @@ def test_an_active_party_needs_no_features(dealer):
 @pytest.mark.parametrize("level", ["P3", "P4"])
 def test_overflow_is_reported_though_nothing_is_validated(level):
     model = vfl.AggVFL(level=level, learning_rate=20, epochs=8, batch_size=50, validation_fraction=0)
-    with pytest.raises(DivergedError, match="overflowed on shares"):
+    with pytest.raises(DivergedError, match="a weight overflowed ±1024"):
         model.fit([*parties_of(frames(250, task="regression")), vfl.Dealer()])
 
 

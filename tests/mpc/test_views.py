@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest, chisquare
 
 import vfl
 from parties.errors import PeerError
 from parties.net.view import View
 from parties.runners import Threads
-from tests.mpc.harness import PAIR, RESULT, TRIO, run, share
+from tests.mpc.harness import PAIR, RESULT, TRIO, assert_uniform, run, share
 from tests.tables import frames, parties_of
 from vfl.mpc import functions
 from vfl.mpc.arithmetic import Computation
@@ -18,14 +17,20 @@ from vfl.mpc.backends.dealer.service import Op
 LEVELS = {"P2-hidden": vfl.P2(hide_embeddings=True), "P3": "P3", "P4": "P4"}
 OPENINGS = {"P2-hidden": {"opened_gradient"}, "P3": {"opened_weights"}, "P4": set()}
 LOOP = {"is_best", "saved", "pairwise_key", "pairwise_keys"}  # the same at every level, or public keys
-CIPHERTEXTS = {"encrypted_matrix", "masked_product"}
+BASE_TRANSFERS = {"ot_offer", "ot_choices"}  # points of a curve
+TWO_PARTY = {
+    "encrypted_matrix",
+    "masked_product",
+    "transfer_corrections",
+    "ot_rows",
+    "silent_seed",
+    "silent_trees",
+}
 
 
 def record(level, tables, dealt=True, **options):
     options |= {"level": LEVELS[level], "epochs": 2, "batch_size": 100, "allow_small_batches": True}
-    model = (
-        vfl.SplitVFL(head=[8], baseline=False, **options) if dealt else vfl.AggVFL(baseline=False, **options)
-    )
+    model = vfl.SplitVFL(baseline=False, **{"head": [8]} | options)
     model.fit(parties_of(tables) + [vfl.Dealer("dealer")] * dealt, record=True)
     return {name: learning(view) for name, view in model.views_.items()}
 
@@ -36,17 +41,6 @@ def learning(view):
     start = names.index("shapes" if "shapes" in names else "dealer_needed") + 1
     stop = max(i for i, name in enumerate(names) if name in ("opened_prediction", "order")) + 1
     return [r for r in view.records[start:stop] if not r.sent]
-
-
-def assert_uniform(arrays, what):
-    octets = np.concatenate([array.reshape(-1).view(np.uint8) for array in arrays])
-    if len(octets) < 2000:  # too few for a count of each byte
-        assert binomtest(int(np.unpackbits(octets).sum()), 8 * len(octets)).pvalue > 1e-9, what
-        return
-    assert chisquare(np.bincount(octets, minlength=256)).pvalue > 1e-9, what
-    if len(words := octets[: len(octets) // 8 * 8].view(np.uint64)) > 500:
-        assert chisquare(np.bincount(words.view(np.uint8)[7::8] >> 4, minlength=16)).pvalue > 1e-9, what
-        assert len(np.unique(words)) == len(words), f"{what}: a mask served twice"
 
 
 def other_data(tables):
@@ -141,21 +135,32 @@ def test_the_messages_are_the_declared_ones(runs):
     )
 
 
-def test_without_a_dealer():
-    tables = frames(130)
-    first, second = record("P4", tables, dealt=False), record("P4", other_data(tables), dealt=False)
-    both = CIPHERTEXTS | {"product_key", "ot_rows", "ot_corrections"}
-    for party, own in (("bank", {"masked_tables", "opened_prediction", "opened_overflow"}), ("telco", set())):
-        names = {r.name for r in first[party]} - {"ot_offer", "ot_choices"}  # points of the base transfers
-        assert names - LOOP == both | own
-        assert [(r.name, r.array.shape) for r in first[party]] == [
-            (r.name, r.array.shape) for r in second[party]
-        ]
-        for name in names - LOOP - {"product_key"}:
-            arrays = [r.array for r in first[party] if r.name == name]
-            assert_uniform(
-                [a[..., :-1] if name in CIPHERTEXTS else a for a in arrays], name
-            )  # they are below n²
+@pytest.fixture(scope="module", params=[("P3", None), ("P4", [8]), ("P2-hidden", None)], ids=str)
+def undealt(request):
+    (level, head), tables = request.param, frames(250, columns=6)
+    changed = record(level, other_data(tables), False, head=head, class_weight={"no": 1, "yes": 5})
+    return level, record(level, tables, False, head=head), changed
+
+
+def test_without_a_dealer_the_messages_are_the_declared_ones(undealt):
+    level, views, _ = undealt
+    own = {"masked_tables", "opened_prediction"} | (set() if level == "P2-hidden" else {"opened_overflow"})
+    for party, more in (("bank", own), ("telco", set())):
+        assert {r.name for r in views[party]} - LOOP == BASE_TRANSFERS | TWO_PARTY | OPENINGS[level] | more
+
+
+def test_without_a_dealer_all_that_is_received_is_uniform(undealt):
+    for party, view in undealt[1].items():
+        for name in {r.name for r in view} - LOOP - BASE_TRANSFERS:
+            if not name.startswith("opened_"):
+                assert_uniform([r.array for r in view if r.name == name], f"{name} at {party}")
+
+
+def test_without_a_dealer_messages_keep_their_shapes_when_the_data_changes(undealt):
+    _, first, second = undealt
+    for party in first:
+        outlines = [[(r.name, r.array.shape) for r in views[party]] for views in (first, second)]
+        assert outlines[0] == outlines[1]
 
 
 def test_orders_run_one_task_ahead_and_a_wrong_guess_is_harmless():
