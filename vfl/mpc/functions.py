@@ -74,7 +74,7 @@ def _polynomial(mpc: Arithmetic, table: Words, x: MaskedValue, bits: int) -> Sha
 
 def softmax(mpc: Arithmetic, x: Shared) -> Shared:
     """Each row's exponentials over their sum, after the row's maximum is taken off."""
-    bits = mpc.precision.gradients * 3 // 2  # within it, no factor exceeds 2
+    bits = mpc.precision.softmax
     (x,) = mpc.align(mpc.truncate(x, mpc.precision.signs).bounded(), growth=4)
     powers = curve(mpc, "exp", x - maximum(mpc, x), bits)
     (powers,) = mpc.align(powers, growth=2 * x.shape[1])

@@ -13,6 +13,7 @@ class Precision:
     weights: int  # as products take them; between steps they always have FRACTION
     signs: int  # at which a ReLU tells the sign of its input
     gradients: int  # of a row's loss, and probabilities
+    softmax: int  # within it, where no factor exceeds 2
     row_weights: int
     means: int  # of a batch's mean gradient
     input_bound: int
@@ -28,6 +29,7 @@ FINE = Precision(
     weights=FRACTION,
     signs=FRACTION,
     gradients=FRACTION,
+    softmax=30,
     row_weights=FRACTION,
     means=2 * FRACTION,
     input_bound=INPUT_BOUND,
@@ -43,6 +45,7 @@ NARROW = Precision(
     weights=12,
     signs=6,
     gradients=12,
+    softmax=10,
     row_weights=6,
     means=14,
     input_bound=64,

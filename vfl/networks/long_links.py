@@ -31,7 +31,7 @@ MOST_FEATURES = 1024  # of one party, which whitening must afford
 
 _BATCH, _LINEAR_BATCH = 2048, 1 << 14  # the least rows of a batch
 _STEPS, _FEW_FEATURES = 100, 32
-_ADAM_STEPS = 170
+_WHOLE_STEPS, _ADAM_STEPS = 60, 170  # the first is for a table that is one batch
 _LINEAR_STEPS, _LINEAR_ROW_PASSES = 9, 180_000
 _WHITENED_ROWS = 1 << 15
 _RIDGE, _MOST_VARIANCE = 0.03, 2.5  # the second keeps the rates safe for any table
@@ -114,10 +114,10 @@ def _whitening(x: NDArray[np.float32], power: float) -> nn.Linear:
 def stock_defaults(terms: NetworkTerms, shapes: ModelShapes, rows: int) -> Defaults:
     """Tuned on validation rows of several tables. More parties, who may repeat columns, get lower rates."""
     features, link = sum(bottom.inputs for bottom in shapes.bottoms.values()), shapes.loss.link_name
-    steps = round(_STEPS * min(2, max(1, features / _FEW_FEATURES)))
+    steps = round(_STEPS * min(2, max(1, features / _FEW_FEATURES))) if rows >= 2 * _BATCH else _WHOLE_STEPS
     size = _least_rows(terms, rows, steps, min(2 * _BATCH, max(_BATCH, rows // 20)))
     if not terms.level.shares_optimizer:
-        return Defaults(0.06, size, steps=_ADAM_STEPS, prior=30.0)
+        return Defaults(0.06, size, steps=min(2 * steps, _ADAM_STEPS), prior=30.0)
     rate, momentum, epochs, prior = 0.5 if link == "identity" else 3.0, 0.8, 10, 20.0
     if terms.additive:
         steps = min(60, max(_LINEAR_STEPS if link == "sigmoid" else 30, _LINEAR_ROW_PASSES // rows))
