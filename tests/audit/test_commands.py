@@ -52,7 +52,7 @@ def test_bench_levels_gives_every_level_as_json_a_table_and_a_page(job, tmp_path
     result = run("bench", "levels", job, "--out", tmp_path / "out", "--json", "--skip", SLOW)
     levels = {level["level"]: level for level in json.loads(result.stdout)["levels"]}
     assert list(levels) == ["P0", "P1", "P2", "P2-hidden", "P3", "P4"]
-    for name, level in levels.items():
+    for level in levels.values():
         assert level.keys() >= {
             "model",
             "backend",
@@ -63,7 +63,7 @@ def test_bench_levels_gives_every_level_as_json_a_table_and_a_page(job, tmp_path
             "seconds",
             "rounds",
         }
-        assert ("dealer" in level["bytes_sent"]) == (name in ("P2-hidden", "P3", "P4"))
+        assert "dealer" not in level["bytes_sent"]
         assert level["link"]["seconds"] > level["seconds"]["train"]
     leaks = {name: level["leakage"] for name, level in levels.items()}
     assert leaks["P1"]["label_auc"] > 0.98 > leaks["P4"]["label_auc_floor"] + 0.02 > leaks["P4"]["label_auc"]
@@ -80,7 +80,7 @@ def test_bench_levels_gives_every_level_as_json_a_table_and_a_page(job, tmp_path
     ) in text.replace(" ", "")
     assert text.index("floor: what the same attacker") == text.index("floor")
     summary = text[: text.index("What leaked")]
-    assert "P2-hidden, P3, P4 rest on a dealer" in summary
+    assert "rest on a dealer" not in summary
     assert "At P0 the columns of “bank” are exposed too" in summary
     assert "No level stops a backdoor" in summary
     assert all(f"{topic}" in text for topic in ("Partners' columns", "List of customers"))

@@ -137,10 +137,17 @@ def _at_level(
         ]
         taking_part.append(kept)
     if level.on_shares:
-        names = {party.name.casefold() for party in parties}
-        spare = next(n for count in range(len(names) + 1) if (n := f"dealer{count or ''}") not in names)
-        taking_part.append(next((party for party in parties if isinstance(party, Dealer)), Dealer(spare)))
+        taking_part = with_dealer_if_needed([*taking_part, *(p for p in parties if isinstance(p, Dealer))])
     return type(estimator)(**settings | {"level": level}), taking_part, notes
+
+
+def with_dealer_if_needed(parties: list[Party]) -> list[Party]:
+    """On shares, more than two parties with data need a dealer."""
+    if len(parties) <= 2 or any(isinstance(party, Dealer) for party in parties):
+        return parties
+    names = {party.name.casefold() for party in parties}
+    spare = next(n for count in range(len(names) + 1) if (n := f"dealer{count or ''}") not in names)
+    return [*parties, Dealer(spare)]
 
 
 def _stays(defense: Defense, role: str, level: Level) -> bool:

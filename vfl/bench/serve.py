@@ -28,7 +28,6 @@ from parties.party import Holder
 from vfl.bench.trials import Say, without_notices
 from vfl.estimators.base import Estimator
 from vfl.jobs.job import Job, read_job
-from vfl.levels import LEVELS
 
 CASES = ((1, 1), (1, 8), (1000, 1), (1000, 8))  # IDs in a request, and clients at once
 _TURNS = 5  # empty and real requests alternate, so that a busy moment slows both
@@ -70,7 +69,7 @@ def run(job_file: Path | None, level: str | None, tls: bool, seconds: float, say
     """Trains for one epoch, since latency does not depend on how well; then serves the training files."""
     with tempfile.TemporaryDirectory(prefix="vfl-bench-") as scratch:
         folder = Path(scratch)
-        job = read_job(job_file or _generate(folder, level))
+        job = read_job(job_file or _generate(folder))
         if "align" not in job.estimator().parameter_names():
             raise InputError(f'model = "{job.model}" is served with no partner. Give a job of another model.')
         epochs = {"epochs": 1} if "epochs" in job.estimator().parameter_names() else {}
@@ -97,13 +96,12 @@ def table(result: Result) -> str:
     return "\n".join([*lines, *(row.format(**vars(case)) for case in result.cases)])
 
 
-def _generate(folder: Path, level: str | None) -> Path:
+def _generate(folder: Path) -> Path:
     x = np.random.default_rng(0).normal(size=(_GENERATED_ROWS, 20)).round(3)
     rows = pd.DataFrame(x).add_prefix("x").assign(id=[f"C{row:06d}" for row in range(len(x))])
     write_csv(rows.iloc[:, 12:].assign(label=x[:, 0] + x[:, 19] > 0), folder / "bank.csv")
     write_csv(rows.iloc[:, :12].assign(id=rows["id"]), folder / "telco.csv")
-    dealer = '[parties.notary]\nrole = "dealer"\n' if level and LEVELS.choose(level).on_shares else ""
-    (folder / "job.toml").write_text(_GENERATED_JOB + dealer)
+    (folder / "job.toml").write_text(_GENERATED_JOB)
     return folder / "job.toml"
 
 

@@ -17,7 +17,7 @@ Rows = Annotated[int, typer.Option(help="About how many training rows to attack.
 Skip = Annotated[
     str, typer.Option(metavar="NAMES", help="Attacks to leave out, such as backdoor,generative.")
 ]
-Megabits = Annotated[float, typer.Option(help="The speed of the link for the time estimate, in Mbit/s.")]
+Megabits = Annotated[float, typer.Option(help="The speed of the link between parties, in Mbit/s each way.")]
 Latency = Annotated[float, typer.Option(help="Its round-trip time.")]
 
 
