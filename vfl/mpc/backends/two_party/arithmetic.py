@@ -69,13 +69,16 @@ class TwoPartyArithmetic(Arithmetic):
         return high if self.leads else -high, x.value.ring - by
 
     def widen(self, *values: Shared, ring: int = 64) -> list[Shared]:
-        """With an offset, x has a clear top bit, so its shares wrap exactly if either's top bit is set."""
+        """With an offset, x has a clear top bit, so its shares wrap exactly if either's top bit is set.
+
+        That holds for -1 too, which leaves room for a value that a truncation rounded up past its bound.
+        """
         narrow = [x for x in values if x.ring < ring]
         if not narrow:
             return list(values)
-        low, tops = [], []
+        low, tops, offsets = [], [], {x: np.uint64(self.leads * (2 ** (x.ring - 2) - 1)) for x in narrow}
         for x in narrow:
-            low.append(x.words + np.uint64(self.leads << x.ring - 2) & np.uint64(2**x.ring - 1))
+            low.append(x.words + offsets[x] & np.uint64(2**x.ring - 1))
             tops.append(low[-1].reshape(-1, 1) >> np.uint64(x.ring - 1))
         pairs = [(top, ring - x.ring) for top, x in zip(tops, narrow, strict=True)]
         if self.leads:
@@ -86,9 +89,7 @@ class TwoPartyArithmetic(Arithmetic):
             _, both = self._transfers.products([], [Give(top, by) for top, by in pairs])
         wide = {}
         for x, words, top, product in zip(narrow, low, tops, both, strict=True):
-            words -= ((top - product).reshape(x.shape) << np.uint64(x.ring)) + np.uint64(
-                self.leads << x.ring - 2
-            )
+            words -= ((top - product).reshape(x.shape) << np.uint64(x.ring)) + offsets[x]
             wide[x] = Shared(words, x.bits, x.bound, ring)
         return [wide.get(x, x) for x in values]
 
