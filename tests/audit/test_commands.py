@@ -47,6 +47,16 @@ def run(*arguments):
     return CliRunner().invoke(application(), list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.mark.parametrize(
+    ("holders", "given", "dealers"), [(2, [], []), (3, [], ["dealer"]), (2, ["notary"], ["notary"])]
+)
+def test_a_comparison_has_a_dealer_only_if_it_needs_or_is_given_one(holders, given, dealers):
+    parties = [*parties_of(frames(300, holders)), *map(vfl.Dealer, given)]
+    model = vfl.AggVFL(epochs=1, batch_size=300)
+    (audit,) = examine_levels(model, parties, ["P4"], skip=SLOW.split(","), runner=vfl.Threads()).audits
+    assert list(audit.report["bytes_sent"])[holders:] == dealers
+
+
 @pytest.mark.slow
 def test_bench_levels_gives_every_level_as_json_a_table_and_a_page(job, tmp_path):
     result = run("bench", "levels", job, "--out", tmp_path / "out", "--json", "--skip", SLOW)

@@ -11,8 +11,9 @@ from vfl.audit.knowledge import Knowledge, Known
 from vfl.audit.learners import Ridge, blend, linear
 from vfl.audit.reading import read
 from vfl.audit.scoring import LabelCase, feature_r2, label_accuracy, label_auc
-from vfl.audit.usage import Link, Usage
+from vfl.audit.usage import Usage
 from vfl.mpc.fixed import encode
+from vfl.plan.link import Link
 
 RNG = np.random.default_rng
 ATTACK = Attack("test", "labels", "")

@@ -91,7 +91,7 @@ def test_what_would_stop_training_stops_the_check(tmp_path):
     with pytest.raises(InputError, match="too small"):
         check(write_job(tmp_path, tables, 'level = "P2"\nbatch_size = 4'))
     with pytest.raises(InputError, match=r"[Dd]ealer"):
-        check(write_job(tmp_path, tables, 'level = "P3"'))
+        check(write_job(tmp_path, frames(100, 3), 'level = "P3"'))
     with pytest.raises(InputError, match=r"certificate|address"):
         check(extend(write_job(tmp_path, tables), 'certificate = "none.crt"\n'), "--as", "telco")
 

@@ -10,8 +10,12 @@ import pytest
 
 from tests.psi.people import COLUMNS, tables
 from tests.tables import frames, write_job
+from vfl import Threads
+from vfl.audit.usage import Measured
 from vfl.jobs import check, cost
+from vfl.jobs.findings import describe
 from vfl.jobs.job import read_job
+from vfl.plan.link import Link
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -56,6 +60,51 @@ def fit(job, **how):
 def test_the_traffic_of_wide_trees(tmp_path, shape, terms):
     job = write_job(tmp_path, wide(*shape), BOOST + terms)
     assert 0.7 < forecast(job)["bytes_sent"] / sum(fit(job).report_["bytes_sent"].values()) < 1.6
+
+
+P4 = 'level = "P4"\nepochs = 2\nbatch_size = 400\n'
+NOTARY = '\n[parties.notary]\nrole = "dealer"\n'
+
+
+@pytest.mark.parametrize(
+    ("terms", "tables", "more"),
+    [
+        ('model = "agg"\nlevel = "P4"\nepochs = 3', {}, ""),
+        (P4 + 'model = "agg"', {"task": "regression"}, ""),
+        (P4 + 'model = "agg"', {"task": "multiclass"}, ""),
+        (P4, {}, ""),
+        (P4 + "learning_rate = 0.1", {}, ""),
+        ("epochs = 2\nallow_small_batches = true", {}, "\n[level]\nhide_embeddings = true"),
+        (P4, {}, NOTARY),
+        (P4 + "head = [8]", {"parties": 3, "task": "multiclass"}, NOTARY),
+        ('level = "P1"\nepochs = 20\nvalidation_fraction = 0', {}, ""),
+        ('model = "boost"\nlevel = "P1"\nepochs = 5\nmax_depth = 3', {}, ""),
+    ],
+    ids=["logistic", "linear", "softmax", "stock", "tuned", "hidden", "dealer", "three", "P1", "trees"],
+)
+def test_the_bytes_and_rounds_of_a_run(tmp_path, terms, tables, more):
+    job = write_job(tmp_path, frames(1000, **tables), terms)
+    job.write_text(job.read_text() + more)
+    found, runner = forecast(job), Measured(Threads())
+    fit(job, runner=runner)
+    assert 0.75 < found["bytes_sent"] / sum(party.bytes_sent for party in runner.usage.values()) < 1.3
+    assert 0.75 < found["rounds"] / max(party.rounds for party in runner.usage.values()) < 1.3
+
+
+def test_the_forecast_knows_the_stock_plan(tmp_path):
+    job = write_job(tmp_path, frames(1000), 'model = "agg"\nlevel = "P4"')
+    job.write_text(job.read_text() + NOTARY)
+    assert check.check(read_job(job)).plan.epochs == fit(job).report_["epochs"] == 60
+
+
+def test_the_time_on_a_link_adds_its_bytes_and_rounds(tmp_path):
+    job = read_job(write_job(tmp_path, frames(1000), 'level = "P4"'))
+    found = check.check(job, link=Link(megabits=8, latency_ms=1000))
+    estimate = check.to_json(found)["estimate"]
+    added = 0.55 * estimate["bytes_sent"] / 1e6 + estimate["rounds"]
+    seconds = pytest.approx(estimate["seconds"] + added, abs=2)
+    assert estimate["link"] == {"megabits": 8, "latency_ms": 1000, "seconds": seconds}
+    assert "on 8 Mbit/s with a round trip of 1,000 ms: " in describe(found)
 
 
 @pytest.mark.slow

@@ -10,9 +10,9 @@ import pytest
 from parties.errors import InputError
 from parties.runners import Threads
 from tests.tables import frames, write_job
-from vfl.audit.usage import Link
 from vfl.bench import link, mpc
 from vfl.bench.mpc_steps import Case
+from vfl.plan.link import Link
 
 
 def test_it_reports_costs_and_gives_no_ratio_without_a_peer(monkeypatch):

@@ -3,6 +3,6 @@
 from vfl.audit.examination import Audit, Scope, audit, examine
 from vfl.audit.knowledge import Knowledge
 from vfl.audit.sweeping import examine_sweep, sweep
-from vfl.audit.usage import Link
+from vfl.plan.link import Link
 
 __all__ = ["Audit", "Knowledge", "Link", "Scope", "audit", "examine", "examine_sweep", "sweep"]

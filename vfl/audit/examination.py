@@ -16,9 +16,10 @@ from vfl.audit.family import family_of
 from vfl.audit.findings import Finding, Secret, strongest
 from vfl.audit.knowledge import Knowledge
 from vfl.audit.trial import Trial
-from vfl.audit.usage import Link, Measured
+from vfl.audit.usage import Measured
 from vfl.estimators.base import Estimator
 from vfl.plan.disclosure import Disclosure
+from vfl.plan.link import Link
 from vfl.plan.options import to_json
 
 FEWEST_ROWS = 50

@@ -9,27 +9,12 @@ from parties.net import Network, Roster
 from parties.net.channel import Record
 from parties.runners import Observer, Processes, Program, Runner
 from parties.workers import peak_memory
-from vfl.plan.options import NonNegative, Option, Positive, to_json
+from vfl.plan.link import Link
+from vfl.plan.options import to_json
 
 T = TypeVar("T")
 
 PROBE = "audit"  # the phase of the audit's own messages, which the job would not send
-
-
-@dataclass(frozen=True, kw_only=True)
-class Link(Option):
-    """A link between two organisations: its speed each way, and its round-trip time."""
-
-    megabits: Positive = 100.0
-    latency_ms: NonNegative = 20.0
-
-    def __str__(self) -> str:
-        return f"{self.megabits:,g} Mbit/s with a round trip of {self.latency_ms:,g} ms"
-
-    def seconds(self, computing: float, usage: Mapping[str, "Usage"]) -> float:
-        """As if nothing overlapped: computing, the busiest sender's bytes, and a round trip a round."""
-        sending = 8 * max(party.bytes_sent for party in usage.values()) / (self.megabits * 1e6)
-        return computing + sending + max(party.rounds for party in usage.values()) * self.latency_ms / 1e3
 
 
 @dataclass

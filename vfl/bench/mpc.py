@@ -17,7 +17,7 @@ from parties.party import ActiveParty, Party, PassiveParty
 from parties.runners import Processes
 from parties.workers import cores
 from vfl.analysis.levels import with_dealer_if_needed
-from vfl.audit.usage import Link, Measured
+from vfl.audit.usage import Measured
 from vfl.bench import mpc_steps
 from vfl.bench.link import Emulated
 from vfl.bench.mpc_steps import FEATURES, PAIR, Case
@@ -26,6 +26,7 @@ from vfl.bench.trials import Say, check_parts
 from vfl.estimators.base import Estimator
 from vfl.estimators.networks import SplitVFL
 from vfl.jobs.job import read_job
+from vfl.plan.link import Link
 
 PARTS = ("cheetah", "transfer", "step", "logistic", "run", "link")
 ROWS, KEY_BITS = 256, 2048

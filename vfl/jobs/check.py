@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 import pyarrow.compute as pc
+import torch
 
 from parties.data import Preprocessor, Rarity, Table, Target, load
 from parties.data.names import counted
@@ -20,7 +21,9 @@ from parties.workers import machine_memory
 from vfl.jobs import cost
 from vfl.jobs.job import Job
 from vfl.networks import family as networks
-from vfl.networks.modules.building import DEFAULT_HEAD, layer_widths
+from vfl.networks import long_links
+from vfl.networks.modules.building import layer_widths
+from vfl.networks.modules.layers import shapes_of
 from vfl.networks.protocols.shares.checks import check_weights
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.rarity import rarity as network_rarity
@@ -29,6 +32,7 @@ from vfl.objectives.losses import Task
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Plan, make_plan
 from vfl.plan.disclosure import Disclosure
+from vfl.plan.link import Link
 from vfl.plan.shapes import ModelShapes
 from vfl.plan.terms import Modules, NetworkTerms, Terms
 from vfl.runtime.rows import SMALL_OVERLAP
@@ -64,12 +68,17 @@ class Findings:
     common: int | None = None  # known only where all files are here
     plan: Plan | None = None
     estimate: cost.Cost | None = None
+    link: Link = field(default_factory=Link)
     memory: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each would stop training
 
+    @property
+    def link_seconds(self) -> float:
+        return cost.link_seconds(self.estimate, self.terms, self.link) if self.estimate else 0.0
 
-def check(job: Job, only: str | None = None) -> Findings:
+
+def check(job: Job, only: str | None = None, link: Link | None = None) -> Findings:
     """Checks the job, and the file of every party or of `only`. Nothing is sent or written."""
     estimator, roster = job.estimator(), job.roster
     terms, family = estimator.terms(), estimator.load_family()
@@ -80,6 +89,7 @@ def check(job: Job, only: str | None = None) -> Findings:
         findings = Findings(terms, networks.disclose(terms, roster, holders))
     else:
         findings = Findings(terms, family.disclose(terms, roster))
+    findings.link = link or findings.link
     tables = {party.name: load(party.data, party.spec, terms.ids, name=party.name) for party in holders}
     vertical = "align" in estimator.parameter_names()
     rows: dict[str, Rows] = {
@@ -169,7 +179,7 @@ def _forecast(findings: Findings, job: Job) -> None:
     usable = min(local.rows for local in parties.values())
     rows = max(usable - round(terms.validation_fraction * usable), 1)
     if isinstance(terms, NetworkTerms):
-        training = _plan_network(findings, terms, roster, _shapes(job, terms, parties), rows)
+        training = _plan_network(findings, terms, job, parties, rows, usable - rows)
     elif isinstance(terms, BoostTerms):
         bins = {name: _bins(local, terms) for name, local in parties.items()}
         outputs = (parties[roster.active].target or Target("binary")).outputs
@@ -201,12 +211,14 @@ def _bins(local: Local, terms: BoostTerms) -> Ints:
 
 
 def _plan_network(
-    findings: Findings, terms: NetworkTerms, roster: Roster, shapes: ModelShapes, rows: int
+    findings: Findings, terms: NetworkTerms, job: Job, parties: dict[str, Local], rows: int, validation: int
 ) -> cost.Cost:
+    roster, (shapes, is_stock) = job.roster, _shapes(job, terms, parties)
     if terms.level.on_shares:
         check_weights(terms.level.name, shapes)
     found = plain_widths(terms, roster, shapes)
     defaults = protocol_of(terms.level).defaults(terms, shapes)
+    defaults = long_links.stock_defaults(terms, shapes, rows) if is_stock else defaults
     findings.plan = plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
     for name in roster.passives if terms.level.encrypts_gradients else ():
         if not shapes.bottoms[name].is_linear:
@@ -227,26 +239,35 @@ def _plan_network(
     for name in findings.memory:
         parts = [shapes.bottoms[name], *[shapes.head] * (name == roster.active)]
         findings.memory[name] += cost.network_memory(parts, plan)
-    return cost.training(terms, roster, shapes, plan)
+    return cost.training(terms, roster, shapes, plan, max(0, validation))
 
 
-def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local]) -> ModelShapes:
-    """The model that training would build, as far as this copy of the job tells."""
+def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local]) -> tuple[ModelShapes, bool]:
+    """The model that training would build, as far as this copy of the job tells, and whether it is stock."""
     active = job.roster.active
     target = parties[active].target or Target("binary")
-    size = target.outputs if terms.additive else terms.embedding_size
+    given = {name: job.section(name).get("bottom") for name in parties}
+    given_head = job.estimator().modules_for(active, job.roster).get("head")
+    is_stock = long_links.allows_stock(terms) and all(
+        long_links.leaves_open(local.features, given[name], given_head) for name, local in parties.items()
+    )
+    size, top = target.outputs if terms.additive else terms.embedding_size, None
+    if is_stock:
+        size, top = long_links.stock_top(terms, target.outputs)
     bottoms = {}
     for name, local in parties.items():
-        given = job.section(name).get("bottom")
-        layers = layer_widths(given, f'The bottom of "{name}"', local.features, size)
-        passes_through = given is None and name == active and not terms.additive
-        bottoms[name] = cost.perceptron([local.features] if passes_through else layers)
+        layers = layer_widths(given[name], f'The bottom of "{name}"', local.features, size)
+        has_default = terms.additive or name != active or (is_stock and local.features)
+        bottoms[name] = cost.perceptron(
+            [local.features] if given[name] is None and not has_default else layers
+        )
     head = cost.perceptron([size])
-    if not terms.additive:
-        given = job.estimator().modules_for(active, job.roster).get("head")
-        given = DEFAULT_HEAD if given is None else given
-        head = cost.perceptron(layer_widths(given, "The head", head_inputs(terms, bottoms), target.outputs))
-    return ModelShapes(cast(Task, target.task), target.outputs, bottoms, head)
+    if top is not None:
+        head = shapes_of(top, torch.zeros(1, head_inputs(terms, bottoms)), whole=True)
+    elif not terms.additive:
+        hidden = long_links.default_head(terms.level) if given_head is None else given_head
+        head = cost.perceptron(layer_widths(hidden, "The head", head_inputs(terms, bottoms), target.outputs))
+    return ModelShapes(cast(Task, target.task), target.outputs, bottoms, head), is_stock
 
 
 def _check_links(findings: Findings, job: Job, name: str) -> None:
@@ -273,6 +294,9 @@ def to_json(findings: Findings) -> dict[str, object]:
         "estimate": {
             "seconds": estimate and round(estimate.seconds),
             "bytes_sent": estimate and round(estimate.bytes),
+            "rounds": estimate and round(estimate.rounds),
+            "link": estimate
+            and dataclasses.asdict(findings.link) | {"seconds": round(findings.link_seconds)},
             "memory_bytes": {name: round(size) for name, size in findings.memory.items()},
         },
         "notes": findings.notes,

@@ -1,11 +1,11 @@
 """A rough forecast of a run's time, traffic and memory, from its terms and the sizes of its tables.
 
-The constants were fitted to runs on an AMD EPYC. They leave out the link's speed and early stopping.
+The constants were fitted to runs on an AMD EPYC. They leave out early stopping.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +17,9 @@ from parties.workers import cores
 from vfl.mpc.backends import backend_for
 from vfl.networks.learner import PREDICTION_ROWS
 from vfl.networks.protocols.p2.layout import Layout
+from vfl.networks.protocols.shares.prediction import slice_count
 from vfl.plan.batches import Plan
+from vfl.plan.link import Link
 from vfl.plan.shapes import Layer, LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms, Terms
 from vfl.trees.bins import Ints
@@ -27,6 +29,7 @@ from vfl.trees.terms import BoostTerms
 _STEP_SECONDS = 0.003
 _PRODUCT_SECONDS = {"avx512ifma": 0.6e-6, "avx512f": 1.8e-6, "avx2": 3.6e-6, "portable": 5.3e-6}  # mod n²
 _BASE_BYTES, _TORCH_BYTES = 170e6, 180e6  # a process with pandas, and what torch adds
+_OPENING_ROUNDS = 10  # to agree on terms, rows and shapes
 _SMALLER_CHILD = 0.35  # its share of a node's rows
 
 
@@ -34,9 +37,18 @@ _SMALLER_CHILD = 0.35  # its share of a node's rows
 class Cost:
     seconds: float
     bytes: float  # sent by all parties together
+    rounds: float = 0
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.seconds + other.seconds, self.bytes + other.bytes)
+        return Cost(self.seconds + other.seconds, self.bytes + other.bytes, self.rounds + other.rounds)
+
+    def __mul__(self, count: float) -> "Cost":
+        return Cost(count * self.seconds, count * self.bytes, count * self.rounds)
+
+
+def link_seconds(cost: Cost, terms: Terms, link: Link) -> float:
+    """On shares the parties send at once, so the busiest sets the time. Elsewhere they take turns."""
+    return cost.seconds + link.delay(cost.bytes * (0.55 if terms.level.on_shares else 1), cost.rounds)
 
 
 def perceptron(widths: Sequence[int]) -> LayerShapes:
@@ -53,7 +65,7 @@ def perceptron(widths: Sequence[int]) -> LayerShapes:
 def start(terms: Terms, parties: int, cells: int) -> Cost:
     """The command and then each party import their libraries, and the tables are read."""
     importing = 1.3 if isinstance(terms, BoostTerms) else 2.5
-    return Cost(importing * (1 + max(1, parties / cores())) + 2e-7 * cells, 0)
+    return Cost(importing * (1 + max(1, parties / cores())) + 2e-7 * cells, 0, _OPENING_ROUNDS)
 
 
 def memory(terms: Terms, rows: int, columns: int, features: int) -> float:
@@ -87,20 +99,28 @@ def alignment(terms: psi.Terms, rows: Mapping[str, int]) -> Cost:
     return Cost(2e-6 * total, 50 * total)
 
 
-def training(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Plan) -> Cost:
-    if not terms.level.on_shares:
-        one = _paillier_step if terms.level.encrypts_gradients else _plain_step
-        step = sum(
-            (one(terms, name, shapes.bottoms[name], plan.largest_batch) for name in roster.passives),
-            Cost(0, 0),
-        )
-    else:
-        shared = backend_for(roster).step_cost(shapes, plan.largest_batch)
-        step = Cost(shared.seconds, shared.bytes)
+def training(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Plan, validation: int) -> Cost:
     steps, own = plan.epochs * plan.batches, shapes.bottoms[roster.active].weights + shapes.head.weights
     in_the_clear = terms.baseline * own + (0 if terms.level.on_shares else shapes.weights)
-    seconds = _STEP_SECONDS + in_the_clear * (1e-10 * plan.largest_batch + 1e-8)
-    return Cost(steps * (step.seconds + seconds), steps * step.bytes)
+    at_home = Cost(_STEP_SECONDS + in_the_clear * (1e-10 * plan.largest_batch + 1e-8), 0) * steps
+    if terms.level.on_shares:
+        return at_home + _on_shares(roster, shapes, plan, validation)
+    encrypts = terms.level.encrypts_gradients
+    one = _paillier_step if encrypts else _plain_step
+    parts = (one(terms, name, shapes.bottoms[name], plan.largest_batch) for name in roster.passives)
+    return at_home + sum(parts, Cost(0, 0, 1 + encrypts)) * steps
+
+
+def _on_shares(roster: Roster, shapes: ModelShapes, plan: Plan, validation: int) -> Cost:
+    """Validation rows are scored finely, which costs about as much as a step on them with no loss."""
+    total, setup, scored = Cost(0, 0), 0.0, replace(shapes, task="regression", outputs=1)
+    passes = ((shapes, plan.largest_batch, plan.batches, plan.epochs), (scored, validation, 1, 1))
+    for model, rows, batches, uses in passes:
+        if slices := slice_count(model, rows):
+            one = backend_for(roster).step_cost(model, rows // slices, uses)
+            total += Cost(one.seconds, one.bytes, one.rounds) * (slices * batches * uses)
+            setup = one.setup_bytes
+    return total + Cost(0, setup, _OPENING_ROUNDS)
 
 
 def boosting(terms: BoostTerms, rows: int, outputs: int, own: Ints, partners: Sequence[Ints]) -> Cost:
@@ -120,7 +140,7 @@ def boosting(terms: BoostTerms, rows: int, outputs: int, own: Ints, partners: Se
         size += bits / 4 * packing.per_row * (len(partners) * sample + sums / packing.bins.count)
     else:
         size += outputs * (4 * len(partners) * sample + 16 * sums)
-    return Cost(terms.rounds * seconds, terms.rounds * float(size))
+    return Cost(seconds, float(size), 2 * len(levels)) * terms.rounds
 
 
 def sent_sums(terms: BoostTerms, rows: int, bins: Ints) -> float:

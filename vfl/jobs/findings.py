@@ -54,7 +54,8 @@ def _estimate(found: Findings) -> str:
         lines.append(f"  training: {epochs} over {rows}, in batches of {plan.smallest_batch:,}")
     if cost:
         lines.append(f"  time: {_duration(round(cost.seconds))} on machines like this one, over a fast link")
-        lines.append(f"  traffic: {_size(cost.bytes)} in all")
+        lines.append(f"  on {found.link}: {_duration(found.link_seconds)}")
+        lines.append(f"  traffic: {_size(cost.bytes)} in all, in {float(f'{cost.rounds:.2g}'):,.0f} rounds")
     lines += [f'  memory: {_size(size)} for "{name}"' for name, size in found.memory.items()]
     return "\n".join(["Rough estimate:", *lines]) if lines else ""
 

@@ -13,10 +13,12 @@ from vfl.plan.shapes import ModelShapes
 
 @dataclass(frozen=True)
 class StepCost:
-    """A rough forecast of one training step, fitted to runs on an AMD EPYC."""
+    """A rough forecast of one pass over a slice of a batch, fitted to runs on an AMD EPYC."""
 
-    bytes: float  # sent by all parties together
+    bytes: float  # sent by all parties together, with this pass's part of what is uploaded once
     seconds: float
+    rounds: float
+    setup_bytes: float = 0  # once in a run
 
 
 @dataclass(frozen=True)
@@ -44,4 +46,5 @@ class Backend(ABC):
         return ""
 
     @abstractmethod
-    def step_cost(self, shapes: ModelShapes, rows: int) -> StepCost: ...
+    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1) -> StepCost:
+        """The same rows go through the model `uses` times in a run."""

@@ -93,8 +93,6 @@ class SharedModel:
         self.blocks: list[LinearWeights] = []
         self.stacks = {name: list(self._lay_out(name, bottom)) for name, bottom in bottoms.items()}
         self.head = list(self._lay_out(next(iter(bottoms)), head))
-        # The words that one row takes on its way through: they set a step's memory.
-        self.row_words = sum(layer.outputs for part in (*bottoms.values(), head) for layer in part.layers)
 
     def _lay_out(self, owner: str, outline: LayerShapes) -> Iterator[LinearWeights | Layer]:
         for layer in outline.layers:

@@ -62,13 +62,26 @@ def units(level: Level, outputs: int) -> int:
     return outputs * max(4, 2 * math.ceil(least / 2 / outputs))
 
 
+def leaves_open(features: int, *given: object) -> bool:
+    """Whether one party can take the stock model: it has chosen nothing, and can afford to whiten."""
+    return all(each is None for each in given) and features <= MOST_FEATURES
+
+
+def stock_top(terms: NetworkTerms, outputs: int) -> tuple[int, nn.Sequential | None]:
+    """The size of the stock model's embeddings, and its head."""
+    if terms.additive:
+        return outputs, None
+    size = units(terms.level, outputs)
+    return size, nn.Sequential(AddParts(size), nn.ReLU(), SignedSum(outputs))
+
+
 def adapt(stage: Prepared, is_recent: bool) -> Prepared:
     """The stage with this level's default modules. A run that an earlier release began keeps that one's."""
     terms, net, features = stage.terms, stage.net, math.prod(stage.data.x.shape[1:])
     is_stock = is_recent and allows_stock(terms)
     if is_stock:
         given = (stage.bottom, stage.head, stage.session.spec.party.optimizer, *stage.encoder)
-        is_stock = all(each is None for each in given) and features <= MOST_FEATURES
+        is_stock = leaves_open(features, *given)
         if net.is_active:
             is_stock = all([is_stock, *(bool(peer.recv(IS_STOCK)) for peer in net.passives)])
             net.broadcast(IS_STOCK, np.array(is_stock))
@@ -77,10 +90,8 @@ def adapt(stage: Prepared, is_recent: bool) -> Prepared:
             is_stock = bool(net.active.recv(IS_STOCK)) and is_stock
     if not is_stock:
         return replace(stage, head=default_head(terms.level, is_recent)) if stage.head is None else stage
-    outputs = stage.loss.outputs
-    size = outputs if terms.additive else units(terms.level, outputs)
+    size, head = stock_top(terms, stage.loss.outputs)
     bottom = linear(features, size, stage.stream("stock"))
-    head = None if terms.additive else nn.Sequential(AddParts(size), nn.ReLU(), SignedSum(outputs))
     # Small weights let the first long steps choose directions, and biases spread the kinks that SGD leaves.
     scale, spread = (
         (0.1, 0.0) if terms.additive else (0.5, 0.35) if terms.level.shares_optimizer else (0.25, 0.0)

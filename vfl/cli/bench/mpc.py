@@ -26,8 +26,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Time, bytes and rounds on secret shares, beside spu and FATE (pyfate), and on an emulated link."""
-    from vfl.audit.usage import Link
     from vfl.bench import mpc
+    from vfl.plan.link import Link
 
     link = Link(megabits=megabits, latency_ms=latency_ms)
     result = mpc.run(listed(parts), job, steps, rows, peer_python or [], say, link)

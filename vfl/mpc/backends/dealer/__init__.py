@@ -9,6 +9,8 @@ from vfl.mpc.precision import FINE, Precision
 from vfl.plan.disclosure import Fact, learns, limits
 from vfl.plan.shapes import ModelShapes
 
+_ACTIVATIONS = {"ReLU": (150, 7), "Sigmoid": (1100, 20), "Tanh": (1100, 20)}  # bytes a unit, and rounds
+
 
 class WithDealer(Backend):
     def open(self, net: Network, workers: Workers, precision: Precision = FINE) -> Arithmetic:
@@ -34,10 +36,19 @@ class WithDealer(Backend):
     def proviso(self) -> str:
         return f'All of this needs the dealer "{self.roster.dealer}" to collude with nobody.'
 
-    def step_cost(self, shapes: ModelShapes, rows: int) -> StepCost:
-        parts = [*shapes.bottoms.values(), shapes.head]
-        comparisons = sum(layer.outputs for part in parts for layer in part.layers if layer.kind != "Linear")
-        link = {"sigmoid": 660, "softmax": 790 * shapes.outputs, "identity": 100}[shapes.loss.link_name]
-        row = link + 190 * comparisons + 24 * shapes.head.inputs
-        size = (rows * row + 200 * shapes.weights) * len(self.roster.holders) / 2
-        return StepCost(size, seconds=0.004 + 2e-9 * size)
+    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1) -> StepCost:
+        classes, depth = shapes.outputs, (shapes.outputs - 1).bit_length()
+        links = {"sigmoid": (990, 23), "softmax": (480 + 1150 * classes, 34 + 7 * depth), "identity": (55, 6)}
+        row, rounds = links[shapes.loss.link_name]
+        size = 200.0 * shapes.weights
+        for part in (*shapes.bottoms.values(), shapes.head):
+            for layer in part.layers:
+                if layer.kind != "Linear":
+                    unit, waits = _ACTIVATIONS.get(layer.kind, (0, 0))
+                    row, rounds = row + unit * layer.outputs, rounds + waits
+                elif part is not shapes.head and layer is part.layers[0]:
+                    size += 8 * rows * layer.inputs / uses
+                else:
+                    row, rounds = row + 50 * (layer.inputs + layer.outputs), rounds + 4
+        size = (size + rows * row) * (1 + 0.7 * (len(self.roster.holders) - 2))
+        return StepCost(size, 0.004 + 3e-9 * size, rounds)

@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 
-from parties.crypto.lattice import N
 from parties.errors import InputError
 from parties.net import Network
 from parties.workers import Workers
 from vfl.mpc.arithmetic import Arithmetic
 from vfl.mpc.backend import Backend, StepCost
 from vfl.mpc.backends.two_party.arithmetic import MARGIN, OPENED_MARGIN, TwoPartyArithmetic
+from vfl.mpc.backends.two_party.products import route
 from vfl.mpc.precision import FINE, NARROW, Precision
 from vfl.plan.disclosure import Fact, limits
 from vfl.plan.shapes import ModelShapes
+
+_ACTIVATIONS = {"ReLU": (60, 8), "Sigmoid": (1400, 14), "Tanh": (1400, 14)}  # bytes a unit, and rounds
 
 
 class TwoParty(Backend):
@@ -40,18 +42,28 @@ class TwoParty(Backend):
             "rule of thumb for each value, and no proof for a whole run."
         )
 
-    def step_cost(self, shapes: ModelShapes, rows: int) -> StepCost:
-        bottoms = [layer for part in shapes.bottoms.values() for layer in part.layers]
-        firsts = [part.layers[0] for part in shapes.bottoms.values() if part.layers]
-        layers = [*bottoms, *shapes.head.layers]
-        row = {"sigmoid": 160, "softmax": 600 * shapes.outputs, "identity": 10}[shapes.loss.link_name]
-        row += sum(
-            {"ReLU": 55, "Sigmoid": 500, "Tanh": 500}.get(each.kind, 0) * each.outputs for each in layers
-        )
-        replies = 2 * sum(layer.outputs for layer in firsts)
-        for layer in layers:
-            if layer.kind == "Linear" and not any(layer is first for first in firsts):
-                row += 30 * layer.inputs + 30 * layer.outputs
-                replies += 2 * (layer.inputs + 2 * layer.outputs)
-        size = rows * row + 7 * N * replies + 200 * shapes.weights
-        return StepCost(size, seconds=0.01 + 4e-8 * size)
+    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1) -> StepCost:
+        classes, depth = shapes.outputs, (shapes.outputs - 1).bit_length()
+        links = {"sigmoid": (165, 13), "softmax": (1150 + 660 * classes, 23 + 7 * depth), "identity": (5, 4)}
+        row, rounds = links[shapes.loss.link_name]
+        size = 50.0 * shapes.weights
+        for part in (*shapes.bottoms.values(), shapes.head):
+            for layer in part.layers:
+                inputs, outputs = layer.inputs, layer.outputs
+                if layer.kind != "Linear":
+                    unit, waits = _ACTIVATIONS.get(layer.kind, (0, 0))
+                    row, rounds = row + unit * outputs, rounds + waits
+                elif part is not shapes.head and layer is part.layers[0]:
+                    size += _product(rows, inputs, outputs, uses) + _product(inputs, rows, outputs, uses)
+                else:  # three products of shared matrices, each with two cross terms
+                    sides = ((rows, inputs, outputs), (rows, outputs, inputs), (inputs, rows, outputs))
+                    size += sum(2 * min(_product(*each), _product(*each[::-1])) for each in sides)
+                    row, rounds = row + 50 * (inputs + outputs), rounds + 8
+        size += rows * row
+        return StepCost(size, 0.01 + 4e-8 * size, rounds, setup_bytes=3.5e6)
+
+
+def _product(rows: int, inner: int, columns: int, uses: int = 1) -> float:
+    """The bytes of one cross term, in a ring that is usual in training."""
+    found = route(rows, inner, columns, ring=42, exact=48, uses=uses)
+    return found.layout.bytes(columns, uses) if found.layout else found.cost

@@ -25,10 +25,18 @@ from vfl.networks.modules.model import Arrays, check_finite, load_weights, weigh
 from vfl.networks.protocols.shares.checks import check_sizes, own_layers
 from vfl.networks.role import LevelContext, Predictor
 from vfl.plan.events import Notice
+from vfl.plan.shapes import ModelShapes
 
 PREDICTION = Message("opened_prediction", PASSIVE, ACTIVE, Array(np.uint64))
 
 SLICE_WORDS = 1 << 19  # rows go through in slices whose layers hold this many values, to bound memory
+
+
+def slice_count(shapes: ModelShapes, rows: int) -> int:
+    parts = (*shapes.bottoms.values(), shapes.head)
+    words = sum(layer.outputs for part in parts for layer in part.layers if layer.kind != "AddParts")
+    width = words + sum(bottom.inputs for bottom in shapes.bottoms.values()) // 4
+    return min(rows, -(-rows * width // SLICE_WORDS))
 
 
 class SharedPredictor(Predictor):
@@ -72,8 +80,7 @@ class SharedPredictor(Predictor):
         self.mpc.close()
 
     def slices(self, rows: int) -> list[slice]:
-        width = self.model.row_words + sum(bottom.inputs for bottom in self.model.bottoms.values()) // 4
-        count = min(rows, -(-rows * width // SLICE_WORDS))
+        count = slice_count(self.context.shapes, rows)
         return [slice(index * rows // count, (index + 1) * rows // count) for index in range(count)]
 
     def inputs(self, x: Tensor, uses: int = 1) -> Inputs:
