@@ -74,7 +74,7 @@ def _polynomial(mpc: Arithmetic, table: Words, x: MaskedValue, bits: int) -> Sha
 
 def softmax(mpc: Arithmetic, x: Shared) -> Shared:
     """Each row's exponentials over their sum, after the row's maximum is taken off."""
-    bits = mpc.precision.softmax
+    bits = max(mpc.precision.softmax, x.shape[1].bit_length() + 6)  # a reciprocal may be 1 / classes
     (x,) = mpc.align(mpc.truncate(x, mpc.precision.signs).bounded(), growth=4)
     powers = curve(mpc, "exp", x - maximum(mpc, x), bits)
     (powers,) = mpc.align(powers, growth=2 * x.shape[1])
@@ -101,7 +101,8 @@ def _choose(mpc: Arithmetic, cases: Sequence[Flags], values: Sequence[Shared]) -
 
 def _reciprocal(mpc: Arithmetic, x: Shared, high: int) -> Shared:
     """1/x on [1, high], by Goldschmidt's product: with e = 1 - gx, 1/x = g(1 + e)(1 + e²)(1 + e⁴)..."""
-    shift, bits = high.bit_length() - 1, x.bits
+    # x may be a little over `high`, and the product diverges once gx reaches 2.
+    shift, bits = (high + high // 8).bit_length() - 1, x.bits
     guess = 1 / (1 << shift)  # a power of two, so that it scales for free
     scaled = mpc.truncate(Shared(x.words, bits + shift, x.bound * guess, x.ring), bits)
     error = mpc.add(mpc.constant(1.0, bits, bound=1), -scaled).within(_NEAR_ONE)
