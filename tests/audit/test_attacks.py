@@ -174,7 +174,8 @@ def test_the_masked_sum_is_opened_and_inverted():
 def test_predictions_give_features_away_even_at_p4_unless_they_ignore_them():
     data = frames(700, columns=2, task="multiclass")  # two features, and two free outputs
     options, knowledge = {"epochs": 5, "validation_fraction": 0.5}, Knowledge(rows_per_batch=100)
-    found = scores(vfl.AggVFL(level="P4", **options), data, FROM_PREDICTIONS, knowledge=knowledge)
+    model = vfl.AggVFL(level="P4", learning_rate=0.1, **options)
+    found = scores(model, data, FROM_PREDICTIONS, knowledge=knowledge)
     noise = {"defenses": [Gaussian(noise=100)]}
     drowned = scores(
         vfl.AggVFL(level="P1", **options), data, FROM_PREDICTIONS, telco=noise, knowledge=knowledge

@@ -1,6 +1,7 @@
 """Runs one function at every computing party, through real channels."""
 
 import numpy as np
+import pytest
 from scipy.stats import binomtest, chisquare
 
 from parties.net import ACTIVE, PASSIVE, Array, Message, Roster
@@ -17,6 +18,8 @@ RESULT = Message("result", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint64))
 PAIR = Roster("a", ("b",), "dealer")
 TRIO = Roster("a", ("b", "c"), "dealer")
 ALONE = Roster("a", ("b",))
+
+every = pytest.mark.parametrize("roster", [PAIR, TRIO, ALONE], ids=["two", "three", "no dealer"])
 
 
 def run(roster, body, precision=FINE):

@@ -7,13 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tests.mpc.harness import ALONE, PAIR, RESULT, TRIO, evaluate, run, share
+from tests.mpc.harness import PAIR, RESULT, evaluate, every, run, share
 from vfl.mpc import fixed, functions
 from vfl.mpc.arithmetic import Computation
 from vfl.mpc.fixed import FRACTION, LIMIT, ULP, decode, encode
 from vfl.mpc.sgd import half_cosine
 
-every = pytest.mark.parametrize("roster", [PAIR, TRIO, ALONE], ids=["two", "three", "no dealer"])
 scales = pytest.mark.parametrize("bits", [FRACTION, 2 * FRACTION])
 
 POWERS = 2.0 ** np.arange(-FRACTION, 22)
