@@ -96,11 +96,15 @@ MODELS = {
 MODELS["boost"] = lambda: vfl.SecureBoost(epochs=2, min_node_size=10, baseline=False)
 
 
-@pytest.mark.parametrize("kind", MODELS)
-def test_served_scores_equal_batch_scores(tmp_path, shell, kind):
+@pytest.mark.parametrize(
+    ("kind", "dealt"),
+    [(kind, True) for kind in MODELS]
+    + [pytest.param(kind, False, marks=pytest.mark.slow) for kind in ("P3", "P4", "P2-hidden")],
+)
+def test_served_scores_equal_batch_scores(tmp_path, shell, kind, dealt):
     model = MODELS[kind]()
     on_shares = model.terms().level.on_shares
-    names = (*PAIR, "notary") if on_shares else (*PAIR, "insurer") if kind == "P2" else PAIR
+    names = (*PAIR, "notary") if on_shares and dealt else (*PAIR, "insurer") if kind == "P2" else PAIR
     expected = batch(trained(tmp_path, names, model), tmp_path)
     url = shell.each(SERVE, names)["bank"].report["url"]
     assert_rows_equal(scores(url, *expected["id"]), expected, 1e-4 if on_shares else 1e-6)

@@ -135,7 +135,14 @@ def test_the_messages_are_the_declared_ones(runs):
     )
 
 
-@pytest.fixture(scope="module", params=[("P3", None), ("P4", [8]), ("P2-hidden", None)], ids=str)
+@pytest.fixture(
+    scope="module",
+    params=[
+        ("P3", None),
+        *(pytest.param(each, marks=pytest.mark.slow) for each in [("P4", [8]), ("P2-hidden", None)]),
+    ],
+    ids=str,
+)
 def undealt(request):
     (level, head), tables = request.param, frames(250, columns=6)
     changed = record(level, other_data(tables), False, head=head, class_weight={"no": 1, "yes": 5})
