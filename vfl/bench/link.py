@@ -13,8 +13,6 @@ from parties.runners import Observer, Program, Runner
 
 T = TypeVar("T")
 
-_ARRIVAL = struct.Struct("d")
-
 
 class SlowLink:
     """Frames queue for the line, and then travel for half a round trip.
@@ -29,11 +27,11 @@ class SlowLink:
 
     def put(self, frame: bytes) -> None:
         self._busy_until = max(self._busy_until, time.monotonic()) + len(frame) * self._byte_seconds
-        self._link.put(_ARRIVAL.pack(self._busy_until + self._delay))
+        self._link.put(struct.pack("d", self._busy_until + self._delay))
         self._link.put(frame)
 
     def get(self) -> bytes:
-        (arrival,), frame = _ARRIVAL.unpack(self._link.get()), self._link.get()
+        (arrival,), frame = struct.unpack("d", self._link.get()), self._link.get()
         if (early := arrival - time.monotonic()) > 0:
             time.sleep(early)
         return frame
