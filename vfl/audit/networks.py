@@ -200,7 +200,7 @@ def _notes(model: Estimator, recordings: Mapping[str, Recording]) -> list[str]:
                 f'The audit matched no message of "{name}" to a batch\'s rows, so its scores may be too low.'
             )
     if opaque:
-        notes.append(f"{opaque:,} messages were read that show nothing of a single row.")
+        notes.append(f"{opaque:,} messages could not be told from random noise.")
     return notes
 
 

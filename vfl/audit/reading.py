@@ -16,6 +16,7 @@ from parties.net.channel import Record
 from vfl.audit.knowledge import Floats
 
 _FEWEST_WORDS, _SCREENED_WORDS = 8, 32
+_SCREENED_BYTES = 1 << 16
 _SMALL = 1 << 58  # eight uniform words are all this small once in 2⁴⁰ times
 
 
@@ -47,6 +48,13 @@ def is_shares(record: Record) -> bool:
 
 def is_plain(record: Record) -> bool:
     return not record.sent and record.array.dtype.kind in "fi" and record.array.ndim in (1, 2)
+
+
+def is_uniform(record: Record) -> bool:
+    """Pearson's test on a message's bytes, as two parties with no dealer pack their shares."""
+    counts = np.bincount(record.array.reshape(-1)[:_SCREENED_BYTES], minlength=256)
+    expected = counts.sum() / 256
+    return bool(expected < 16 or np.sum((counts - expected) ** 2) < 420 * expected)  # noise fails once in 10⁹
 
 
 def open_shares(group: Sequence[Record]) -> Iterator[Reading]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from parties.errors import InputError
 from parties.net.channel import Record
 from vfl.audit.knowledge import Rows
-from vfl.audit.reading import Exchanges, is_plain, is_shares, open_shares
+from vfl.audit.reading import Exchanges, is_plain, is_shares, is_uniform, open_shares
 from vfl.audit.view import AttackerView, Step
 from vfl.mpc.sgd import half_cosine
 from vfl.networks.method import Method
@@ -188,6 +188,8 @@ class _Watcher(Wrapper[Role], StepObserver):
             key = self._exchanges.add(dataclasses.replace(record, array=record.array.copy()))
             if len(self._exchanges.groups[key]) == 2 * (len(self.net.passives) if self.net.is_active else 1):
                 self._screen(step, key)
+        elif self._level.on_shares and record.array.dtype == np.uint8 and not is_uniform(record):
+            self._view.biased += not record.sent
         else:
             self._view.opaque += not record.sent
 

@@ -44,6 +44,7 @@ class AttackerView:
     linked: bool = False  # each row holds several candidates
     steps: list[Step] = field(default_factory=list)
     opaque: int = 0  # messages that were ciphertexts, or could not be told from uniform noise
+    biased: int = 0  # messages of packed shares whose bytes were not uniform
     bottom: nn.Module | None = None  # as trained, where the level gives it to its owner
     weight_decay: float = 0.0
     predictions: Floats | None = None  # the active party's, for the validation rows
@@ -80,7 +81,7 @@ class AttackerView:
     @property
     def unplaced(self) -> int:
         """How many shares were not uniform, and yet could not be matched to a batch's rows."""
-        return self._read[1]
+        return self._read[1] + self.biased
 
     @cached_property
     def _read(self) -> tuple[list[Floats], int]:

@@ -101,9 +101,9 @@ class SplitVFL(_Network):
 
     Args:
         level: "P0" to "P4", or a level object with options, such as `P2(key_bits=3072)`.
-        head: any torch module, or the widths of its hidden layers; by default (64, 32), and (16,) with
-            hidden embeddings. It maps the active party's embedding and the others' to logits or values.
-        embedding_size: the outputs of a default bottom.
+        head: any torch module, or the widths of its hidden layers; by default (64, 32), and a smaller
+            one on shares. It maps the active party's embedding and the others' to logits or values.
+        embedding_size: the outputs of a default bottom. Left at 8, the stock model on shares has its own.
         combine: the head takes the "sum" of the passive parties' embeddings, or "concat" of them.
         epochs: passes over the training rows; by default 10, or as many as give enough steps.
         batch_size: rows in a step; by default 256, or what the level's batch rule asks for.

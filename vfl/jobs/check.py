@@ -252,12 +252,14 @@ def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local]) -> tuple[M
         long_links.leaves_open(local.features, given[name], given_head) for name, local in parties.items()
     )
     size, top = target.outputs if terms.additive else terms.embedding_size, None
-    if is_stock:
+    if is_stock and terms.level.gradient_receivers:
+        size, given_head = long_links.hidden_sizes(target.outputs)
+    elif is_stock:
         size, top = long_links.stock_top(terms, target.outputs)
     bottoms = {}
     for name, local in parties.items():
         layers = layer_widths(given[name], f'The bottom of "{name}"', local.features, size)
-        has_default = terms.additive or name != active or (is_stock and local.features)
+        has_default = terms.additive or name != active or (top is not None and local.features)
         bottoms[name] = cost.perceptron(
             [local.features] if given[name] is None and not has_default else layers
         )

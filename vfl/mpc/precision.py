@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vfl.mpc.fixed import FRACTION, INPUT_BOUND
+from vfl.mpc.fixed import FRACTION, INPUT_BOUND, LIMIT
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Precision:
     means: int  # of a batch's mean gradient
     input_bound: int
     weight_bound: int
+    value_bound: float  # on a later layer's outputs and δ; unlike those two, nothing enforces it
     cells: int  # the pieces of a curve
     density: float  # the sigmoid's pieces in one unit, a multiple of a half
     degree: int  # of a piece
@@ -34,6 +35,7 @@ FINE = Precision(
     means=2 * FRACTION,
     input_bound=INPUT_BOUND,
     weight_bound=INPUT_BOUND,
+    value_bound=LIMIT,
     cells=64,
     density=2.0,
     degree=4,
@@ -50,6 +52,7 @@ NARROW = Precision(
     means=14,
     input_bound=64,
     weight_bound=32,
+    value_bound=2.0**14,
     cells=32,
     density=1.5,
     degree=1,

@@ -1,7 +1,7 @@
 """The default model and plan on shares, which take few, large steps, since rounds cost most on a long link.
 
-They apply where no party has chosen a module, an optimiser or a rate of its own. Each party then whitens its
-features at home. In splitVFL the embeddings are added, and the head has no matrix to multiply by.
+They apply where no party has chosen a module, an optimiser or a rate of its own. At P3 and P4 each party then
+whitens its features at home. In splitVFL the embeddings are added, and the head has no matrix to multiply by.
 
 Assumes:  parties follow the protocol.
 Reveals:  whether every party leaves its model to the defaults.
@@ -31,7 +31,7 @@ MOST_FEATURES = 1024  # of one party, which whitening must afford
 
 _BATCH, _LINEAR_BATCH = 2048, 1 << 14  # the least rows of a batch
 _STEPS, _FEW_FEATURES = 100, 32
-_WHOLE_STEPS, _ADAM_STEPS = 60, 170  # the first is for a table that is one batch
+_WHOLE_STEPS, _ADAM_STEPS = 60, 110  # the first is for a table that is one batch
 _LINEAR_STEPS, _LINEAR_ROW_PASSES = 9, 180_000
 _WHITENED_ROWS = 1 << 15
 _RIDGE, _MOST_VARIANCE = 0.03, 2.5  # the second keeps the rates safe for any table
@@ -56,10 +56,12 @@ def allows_stock(terms: NetworkTerms) -> bool:
     return is_untuned and (level.shares_optimizer or (level.on_shares and not terms.additive))
 
 
-def units(level: Level, outputs: int) -> int:
-    """The stock network's hidden units, an even number for each output. The batch rule makes fewer pay."""
-    least = 12 if level.gradient_receivers else 16
-    return outputs * max(4, 2 * math.ceil(least / 2 / outputs))
+def hidden_sizes(outputs: int) -> tuple[int, tuple[int, ...]]:
+    """The stock embedding size and head where gradients are opened.
+
+    That head must stay secret: under a public one, a party that knew the slopes could solve for the labels.
+    """
+    return max(4, outputs), (max(8, 2 * outputs),)
 
 
 def leaves_open(features: int, *given: object) -> bool:
@@ -68,10 +70,10 @@ def leaves_open(features: int, *given: object) -> bool:
 
 
 def stock_top(terms: NetworkTerms, outputs: int) -> tuple[int, nn.Sequential | None]:
-    """The size of the stock model's embeddings, and its head."""
+    """The size of the stock model's embeddings at P3 and P4, and its head."""
     if terms.additive:
         return outputs, None
-    size = units(terms.level, outputs)
+    size = outputs * max(4, 2 * math.ceil(8 / outputs))  # sixteen or more, and an even number for each output
     return size, nn.Sequential(AddParts(size), nn.ReLU(), SignedSum(outputs))
 
 
@@ -90,18 +92,19 @@ def adapt(stage: Prepared, is_recent: bool) -> Prepared:
             is_stock = bool(net.active.recv(IS_STOCK)) and is_stock
     if not is_stock:
         return replace(stage, head=default_head(terms.level, is_recent)) if stage.head is None else stage
+    if terms.level.gradient_receivers:
+        size, widths = hidden_sizes(stage.loss.outputs)
+        return replace(stage, terms=replace(terms, embedding_size=size), head=widths, is_stock=True)
     size, head = stock_top(terms, stage.loss.outputs)
     bottom = linear(features, size, stage.stream("stock"))
     # Small weights let the first long steps choose directions, and biases spread the kinks that SGD leaves.
-    scale, spread = (
-        (0.1, 0.0) if terms.additive else (0.5, 0.35) if terms.level.shares_optimizer else (0.25, 0.0)
-    )
+    scale, spread = (0.1, 0.0) if terms.additive else (0.5, 0.35)
     with torch.no_grad():
         bottom.weight.mul_(scale)
         bottom.bias.mul_(spread * math.sqrt(features))
     stage.start_at_class_frequencies(bottom if head is None else head[-1])
     encoder: list[nn.Module] = [nn.Flatten()] * (stage.data.x.ndim > 2)
-    if features and terms.level.shares_optimizer:  # Adam scales each feature by itself
+    if features:
         encoder.append(_whitening(stage.data.x[:_WHITENED_ROWS], power=0.5 if terms.additive else 0.25))
     return replace(
         stage, encoder=tuple(encoder), bottom=bottom if features else None, head=head, is_stock=True
@@ -128,7 +131,7 @@ def stock_defaults(terms: NetworkTerms, shapes: ModelShapes, rows: int) -> Defau
     steps = round(_STEPS * min(2, max(1, features / _FEW_FEATURES))) if rows >= 2 * _BATCH else _WHOLE_STEPS
     size = _least_rows(terms, rows, steps, min(2 * _BATCH, max(_BATCH, rows // 20)))
     if not terms.level.shares_optimizer:
-        return Defaults(0.06, size, steps=min(2 * steps, _ADAM_STEPS), prior=30.0)
+        return Defaults(0.13, size, steps=_ADAM_STEPS, prior=12.0)
     rate, momentum, epochs, prior = 0.5 if link == "identity" else 3.0, 0.8, 10, 20.0
     if terms.additive:
         steps = min(60, max(_LINEAR_STEPS if link == "sigmoid" else 30, _LINEAR_ROW_PASSES // rows))

@@ -172,10 +172,11 @@ def disclose_rule(roster: Roster) -> list[Fact]:
         "which singles those rows out.",
         "Under a linear head the rule counts one output. With more than two classes, a party gets that many "
         "equations for each class.",
-        f'The sums are exact. If "{roster.active}" has no columns and the head is linear, the first step\'s '
-        "sums settle every label, and only the cost of solving them protects it. Default batches are then "
-        f"twice as large, and fewer than {KNAPSACK_ROWS} rows, or than {ROWS_PER_UNIT} for each equation, "
-        "get a warning. A few columns of few values each hardly blur those sums, and get no such care.",
+        f'The sums are exact, or nearly so. If "{roster.active}" has no columns and the head is linear, the '
+        "first step's sums settle every label, and only the cost of solving them protects it. Default "
+        f"batches are then twice as large, and fewer than {KNAPSACK_ROWS} rows, or than {ROWS_PER_UNIT} for "
+        "each equation, get a warning. A few columns of few values each hardly blur those sums, and get no "
+        "such care.",
         "A row that stands out in its batch, by a rare class, a rare category or an extreme value, can be "
         "exposed whatever the batch's size. By default a party pools or codes its rare categories; it can "
         "keep them with rare_threshold, and its partners are not told.",

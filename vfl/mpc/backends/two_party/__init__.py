@@ -37,9 +37,9 @@ class TwoParty(Backend):
         return limits(
             "There is no dealer. Products rest on ring-LWE, and the rest on oblivious transfers from LPN; "
             "both are sized for 128 bits against known attacks. A product's noise depends on secrets, and "
-            f"lies {MARGIN} bits under its last place, or {OPENED_MARGIN} where it is opened. So it can "
-            "change how a value is rounded, in about one of a million that stay shared. That margin is a "
-            "rule of thumb for each value, and no proof for a whole run."
+            f"lies {MARGIN} bits under its last place, or {OPENED_MARGIN} where that product is itself "
+            "opened. So it can change how a value is rounded, in about one of a million that stay shared. "
+            "That margin is a rule of thumb for each value, and no proof for a whole run."
         )
 
     def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1) -> StepCost:

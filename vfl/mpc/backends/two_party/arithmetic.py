@@ -22,7 +22,7 @@ from vfl.mpc.arithmetic import Arithmetic, Computation, Inputs, MaskedValue, Sel
 from vfl.mpc.backends.two_party.lattices import MOST_BITS
 from vfl.mpc.backends.two_party.products import CrossTerms, route
 from vfl.mpc.backends.two_party.transfers import Choose, Give, Transfers, from_bytes, to_bytes
-from vfl.mpc.fixed import FRACTION, Flags, Private, Shared, Words, bits_for, matmul, unpack
+from vfl.mpc.fixed import FRACTION, LIMIT, Flags, Private, Shared, Words, bits_for, matmul, unpack
 from vfl.mpc.precision import Precision
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ T = TypeVar("T")
 # The bits between a lattice product's noise and its last place: for any result, and for one that is opened.
 MARGIN, OPENED_MARGIN = 20, 40
 
-_SPARE = 3  # bits in a product's ring, so that a few sums need no widening
+_SPARE = 3  # bits in a product's ring, so that a few sums need no widening; a total over rows gets none
 # A digit's table has two halves of 16 bits. These are the entries whose index has each bit.
 _DIGIT_PLACES = np.array([[0xAAAAAAAA], [0xCCCCCCCC], [0xF0F0F0F0], [0xFF00FF00]], np.uint32)
 
@@ -108,7 +108,11 @@ class TwoPartyArithmetic(Arithmetic):
         bits, bound = min(bits, fraction), x.bound * y.bound * max(1, inner)
         if not rows * inner * columns:
             return Shared(np.zeros((rows, columns), np.uint64), bits, bound)
-        ring, bound = _product_ring(bound, fraction, MOST_BITS - margin + fraction - bits)
+        most = min(64, MOST_BITS - margin + fraction - bits)
+        if not isinstance(x, Private) or bits_for(min(bound, 2.0**64), fraction) > most:
+            # From layer to layer the worst case grows too fast to pay for, so a limit is taken on trust.
+            bound = min(bound, (LIMIT if flip_x else self.precision.value_bound) - 1)
+        ring, bound = _product_ring(bound, fraction, most, 0 if flip_x else _SPARE)
         x, y = self.widen(x, y, ring=ring)
         left, right = x.words.T if flip_x else x.words, y.words.T if flip_y else y.words
         words, exact = matmul(left, right) << np.uint64(64 - ring), ring - fraction + bits + margin
@@ -198,7 +202,7 @@ class TwoPartyArithmetic(Arithmetic):
         return own, ring
 
 
-def _product_ring(bound: float, bits: int, most: int) -> tuple[int, float]:
+def _product_ring(bound: float, bits: int, most: int, spare: int = _SPARE) -> tuple[int, float]:
     """A product's ring, and its bound, which is given up where no ring would hold it."""
     width, most = bits_for(min(bound, 2.0**64), bits), min(64, most)
-    return min(most, width + _SPARE), bound if width <= most else math.inf
+    return min(most, width + spare), bound if width <= most else math.inf

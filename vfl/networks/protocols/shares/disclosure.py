@@ -3,7 +3,7 @@
 from parties.net import Roster
 from vfl.mpc.backends import backend_for
 from vfl.plan.batch_rule import LEAST_ROWS_PER_UNIT, disclose_rule
-from vfl.plan.disclosure import Fact, Topic, active_learns, limits, names, passives_learn
+from vfl.plan.disclosure import EVERYONE, Fact, Topic, active_learns, limits, names, passives_learn
 from vfl.plan.terms import NetworkTerms
 
 _HIDDEN = "No embedding, row's gradient, loss or metric is opened during training."
@@ -63,6 +63,13 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
     )
     if opened == "weights" and not roster.dealer:
         facts += active_learns(roster, "One bit: whether training overflowed, in which case the run stops.")
+    if opened != "gradients" and not terms.additive:
+        facts += limits(
+            "The default head adds the embeddings and has no weights but its bias, so every party knows it."
+            + " A party that holds most of the useful columns is thus opened most of the model."
+            * (opened == "weights")
+        )
+    facts.append(Fact(EVERYONE, "Whether each party leaves its modules and its optimiser to the defaults."))
     facts += passives_learn(roster, passive) + limits(*_LIMITS[opened])
     facts += disclose_rule(roster) if level.gradient_receivers else []
     backend = backend_for(roster)

@@ -51,8 +51,10 @@ class _OnShares(Role):
         self.plan = plan
         narrow = backend_for(context.net.roster).training_precision(context.shapes, plan.is_stock)
         self.predictor = SharedPredictor(context, narrow if plan.is_recent else FINE)
-        # Rows are weighted by at most one, so that δ stays small, and the total is scaled back.
-        self._scale = 2 ** math.ceil(math.log2(context.loss.largest_weight))
+        # Rows are weighted by at most one, so that δ stays small, and the total is scaled back. An opened
+        # total would show that scale, by being a multiple of it.
+        self._opens = bool(context.terms.level.gradient_receivers)
+        self._scale = 1 if self._opens else 2 ** math.ceil(math.log2(context.loss.largest_weight))
         self.mpc = self.predictor.mpc
         self.predictor.share_own_weights()
         self._inputs: dict[tuple[int, int], Inputs] = {}  # by batch and slice: masked and sent only once
@@ -89,12 +91,14 @@ class _OnShares(Role):
     ) -> tuple[Shared, ...]:
         mpc, predictor, loss = self.mpc, self.predictor, self.context.loss
         y, weights = np.zeros((inputs.rows, loss.outputs)), np.zeros((inputs.rows, 1))
-        unit = 2.0**-mpc.precision.row_weights
+        unit, heaviest = 2.0**-mpc.precision.row_weights, INPUT_BOUND if self._opens else 1
         if batch.y is not None:
             # Rows are weighted even by ones: whether classes have weights is the active party's secret.
             y, weights = loss.targets(labels := batch.y[rows].numpy()), loss.row_weights(labels)[:, None]
             weights = (
-                np.floor(weights / self._scale / unit + Stream().uniform(weights.shape)).clip(0, 1 / unit)
+                np.floor(weights / self._scale / unit + Stream().uniform(weights.shape)).clip(
+                    0, heaviest / unit
+                )
                 * unit
             )
         total += predictor.model.gradient(
@@ -102,13 +106,14 @@ class _OnShares(Role):
             predictor.weights,
             inputs.matrices,
             mpc.constant(y, mpc.precision.gradients, 1 if loss.classes else math.sqrt(_MOST_ROWS)),
-            mpc.constant(weights, mpc.precision.row_weights, 1),
-            opened=bool(self.context.terms.level.gradient_receivers),
+            mpc.constant(weights, mpc.precision.row_weights, heaviest),
+            opened=self._opens,
         )
         if not last:
             return (total,)
-        scaled = mpc.multiply(mpc.constant(self._scale, 0, INPUT_BOUND), total) if loss.classes else total
-        return self.conclude(scaled, batch)
+        if loss.classes and not self._opens:
+            total = mpc.multiply(mpc.constant(self._scale, 0, INPUT_BOUND), total)
+        return self.conclude(total, batch)
 
     def _task(self, batch: int, slices: list[slice], index: int) -> Computation:
         kept = self._inputs.get((batch, index))
