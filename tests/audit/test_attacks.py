@@ -199,15 +199,15 @@ def test_the_backdoor_takes_hold_unless_the_attackers_embedding_is_drowned():
     assert score < floor + 0.05
 
 
-@pytest.mark.parametrize("level", ["P3", "P4"])
-def test_one_unmasked_delta_on_shares_raises_the_score(level, monkeypatch):
+@pytest.mark.parametrize(("level", "dealt"), [("P3", True), ("P4", True), ("P4", False)])
+def test_one_unmasked_delta_on_shares_raises_the_score(level, dealt, monkeypatch):
     def audit():
         model = vfl.AggVFL(level=level, epochs=3, batch_size=300, baseline=False)
-        return examine(model, [*parties_of(tables(800)), vfl.Dealer()], attacks=DIRECT)
+        return examine(model, parties_of(tables(800)) + [vfl.Dealer()] * dealt, attacks=DIRECT)
 
     def leaky(one, delta, opened):
-        if not one.mpc._orders.rehearsing and not hasattr(one.mpc, "leaked"):
-            one.mpc.leaked = one.mpc.exchange(delta.words)
+        if not (dealt and one.mpc._orders.rehearsing) and not hasattr(one.mpc, "leaked"):
+            one.mpc.leaked = one.mpc.exchange(one.mpc.widen(delta)[0].words)
         return backward(one, delta, opened)
 
     sound, backward = audit(), _Pass.backward
