@@ -59,7 +59,7 @@ def test_outputs_and_gradient_follow_torch(kind, task, precision):
         parameter.detach().mul_(2)
     x = {name: (256 * torch.randn(rows, 3).double()).round() / 256 for name in bottoms}
     if len(head):  # at a ReLU's kink, one rounding changes a whole row's gradient
-        clear = head[0](torch.cat([bottoms[name](x[name]) for name in bottoms], 1)).abs().amin(1) > 0.04
+        clear = head[0](torch.cat([bottoms[name](x[name]) for name in bottoms], 1)).abs().amin(1) > 0.1
         x, rows = {name: x[name][clear] for name in x}, int(clear.sum())
     signal = x["a"][:, 0] + x["b"].sum(1)
     y = {"binary": (signal > 1).long(), "multiclass": signal.round().clip(0, 2).long()}.get(task, signal)

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -38,10 +38,10 @@ class MaskedValue:
     known: Words  # c; without a dealer the passive party has r here
     register: int = -1  # the dealer's name for r
 
-    def rounded(self, bits: int) -> tuple[Words, int]:
-        """`known` with `bits` fractional bits, and the width of the x that then lies between c and r."""
-        by = self.value.bits - bits
-        return self.known >> np.uint64(by), self.value.width - by
+    @property
+    def whole(self) -> Words:
+        """`known` without its fractional bits, as one column."""
+        return self.known.reshape(-1, 1) >> np.uint64(self.value.bits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +64,8 @@ class Computation:
 
 class Arithmetic(ReleasedArithmetic, ABC):
     """Operations on shares. Every party must make the same calls in the same order."""
+
+    digit_bits: ClassVar[int] = 4  # of the digits that a comparison looks up
 
     def __init__(self, net: Network, precision: Precision = FINE) -> None:
         self.net, self.precision = net, precision
@@ -194,8 +196,10 @@ class Arithmetic(ReleasedArithmetic, ABC):
         """The start of a truncation, of comparisons and of a pick, which may all share it."""
 
     @abstractmethod
-    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8], bits: int = FRACTION) -> NDArray[np.uint16]:
-        """XOR shares, in the two lowest bits, of `comparison.tables` of r at each of c's digits."""
+    def look_up(
+        self, x: MaskedValue, digits: NDArray[np.uint8], by: int = 0, width: int = 64
+    ) -> NDArray[np.uint16]:
+        """XOR shares, in the two lowest bits, of `comparison.tables` of r >> by, at each of c's digits."""
 
     @abstractmethod
     def bit_and(self, x: Flags, y: Flags) -> Flags:

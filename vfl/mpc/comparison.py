@@ -1,6 +1,6 @@
 """Exact comparison of a secret with public thresholds.
 
-The sign of x = c - r is c's sign bit, XOR r's, XOR the borrow out of the lower bits. Each hexadecimal digit
+The sign of x = c - r is c's sign bit, XOR r's, XOR the borrow out of the lower bits. Each digit
 of c looks up, in a shared table of r's digit, whether it borrows and whether it passes a borrow on. A tree
 of AND gates joins the digits, as in CrypTFlow2 (Rathee et al., CCS 2020).
 
@@ -14,31 +14,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl.mpc.arithmetic import Arithmetic, MaskedValue
-from vfl.mpc.fixed import FRACTION, Flags, Words, encode, pack
+from vfl.mpc.fixed import FRACTION, Flags, Words, bits_for, encode, pack
 
 
-def digits(words: Words, width: int) -> NDArray[np.uint8]:
-    """The hexadecimal digits of each word's lowest `width` bits, a row for each place.
+def digits(words: Words, width: int, size: int) -> NDArray[np.uint8]:
+    """The digits, of `size` bits, of each word's lowest `width` bits, a row for each place.
 
     Zeros are added below them, so that the top digit is full.
     """
-    count = -(-width // 4)
-    octets = (words << np.uint64(-width % 4)).reshape(-1, 1).view(np.uint8)[:, : (count + 1) // 2]
-    octets = np.ascontiguousarray(octets.T)
+    count, padded = -(-width // size), words.reshape(-1).astype(np.uint32 if width <= 28 else np.uint64)
     places = np.empty((count, words.size), np.uint8)
-    np.bitwise_and(octets, 15, out=places[0::2])
-    np.right_shift(octets[: count // 2], 4, out=places[1::2])
+    for place, row in enumerate(places):
+        shift = width - (count - place) * size
+        row[:] = padded >> shift if shift >= 0 else padded << -shift
+    places &= np.uint8(2**size - 1)
     return places
 
 
-def tables(r: Words, width: int) -> NDArray[np.uint16]:
+def tables(r: Words, width: int, size: int) -> NDArray[np.uint16]:
     """For each digit of r, a word whose bit j says that the digit is at least j.
 
     The top digit leaves out r's sign bit, which instead flips its whole table.
     """
-    places = digits(r, width)
-    sign = places[-1] >> 3
-    places[-1] &= 7
+    places = digits(r, width, size)
+    sign = places[-1] >> size - 1
+    places[-1] &= 2 ** (size - 1) - 1
     result = (np.uint16(2) << places) - np.uint16(1)
     result[-1] ^= sign * np.uint16(0xFFFF)
     return result
@@ -46,12 +46,15 @@ def tables(r: Words, width: int) -> NDArray[np.uint16]:
 
 def below(mpc: Arithmetic, x: MaskedValue, thresholds: Sequence[float], bits: int = FRACTION) -> Flags:
     """XOR shares of x < threshold, a row for each threshold, as `truncate` rounds this split to `bits`."""
-    c, width = x.rounded(bits)
-    places = digits(c.reshape(1, -1) - encode(thresholds, bits)[:, None], width)
+    by, top = x.value.bits - bits, 2 ** (mpc.digit_bits - 1)
+    farthest = min(x.value.bound, 2.0**64) + max(map(abs, thresholds)) + 2.0**-bits
+    width = min(x.value.ring - by, bits_for(farthest, bits) - 1)
+    c = x.known.reshape(1, -1) >> np.uint64(by)
+    places = digits(c - encode(thresholds, bits)[:, None], width, mpc.digit_bits)
     places = places.reshape(count := len(places), len(thresholds), -1)
-    sign = pack(places[-1] & 8)
-    places[-1] &= 7
-    entries = mpc.look_up(x, places, bits).astype(np.uint8)
+    sign = pack(places[-1] & top)
+    places[-1] &= top - 1
+    entries = mpc.look_up(x, places, by, width).astype(np.uint8)
     borrows = pack(entries & 2).reshape(count, -1)
     passes = pack(entries & 1).reshape(count, -1) ^ borrows
     while len(borrows) > 1:

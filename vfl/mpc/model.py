@@ -211,7 +211,7 @@ class _Pass:
 
     def _roomy(self, delta: Shared) -> Shared:
         """δ in a ring that will hold its products with features, summed over the rows."""
-        growth = delta.shape[0] * self.precision.input_bound * 2 ** (self.precision.values + 3)
+        growth = delta.shape[0] * self.precision.input_bound * 2**self.precision.values
         return self.mpc.align(delta, growth=growth)[0]
 
     def _down(self, tape: _Tape, delta: Shared, onward: bool, opened: bool) -> Shared:

@@ -139,7 +139,7 @@ static void stretch(const Key *key, uint64_t first, const Block *in, Block offse
             char *to = out + at * size + done;
             switch (LEAST(16, size - done)) { /* a constant size makes each copy one instruction */
                 case 1: store(to, size, inner, outer, n, 1); break;
-                case 4: store(to, size, inner, outer, n, 4); break;
+                case 2: store(to, size, inner, outer, n, 2); break;
                 case 8: store(to, size, inner, outer, n, 8); break;
                 case 16: store(to, size, inner, outer, n, 16); break;
                 default: store(to, size, inner, outer, n, size - done);

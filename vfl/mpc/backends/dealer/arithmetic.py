@@ -150,9 +150,10 @@ class DealerArithmetic(Arithmetic):
             words += c
         return words, 64
 
-    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8], bits: int = FRACTION) -> NDArray[np.uint16]:
-        by = x.value.bits - bits
-        tables, _ = self._take(Op.TABLES, (len(digits), x.known.size), x.register, x.value.width - by, by)
+    def look_up(
+        self, x: MaskedValue, digits: NDArray[np.uint8], by: int = 0, width: int = 64
+    ) -> NDArray[np.uint16]:
+        tables, _ = self._take(Op.TABLES, (len(digits), x.known.size), x.register, width, by)
         entries: NDArray[np.uint16] = tables[:, None] >> digits
         return entries
 
@@ -183,6 +184,6 @@ class DealerArithmetic(Arithmetic):
 
     def pick(self, table: Words, x: MaskedValue, ring: int) -> tuple[Words, int]:
         """The dealer shares a one at r's place, and c says how far to turn that row."""
-        count, c = len(table), x.rounded(0)[0].reshape(-1, 1).view(np.int64)
+        count, c = len(table), x.whole.view(np.int64)
         one_hot, _ = self._take(Op.ONE_HOT, (len(c), count), x.register, option=x.value.bits)
         return matmul(np.take_along_axis(one_hot, (c - np.arange(count)) & (count - 1), 1), table), 64

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from parties.crypto.randomness import SEED_BYTES, Stream, derive
 from parties.net import ACTIVE, DEALER, PASSIVE, Array, AtMost, Message, Network
 from vfl.mpc import comparison
+from vfl.mpc.arithmetic import Arithmetic
 from vfl.mpc.fixed import Size, Words, matmul, unpack
 
 SEED = Message("dealer_seed", DEALER, ACTIVE | PASSIVE, Array(np.uint8))
@@ -147,7 +148,7 @@ def _derive(request: Request, masks: dict[int, NDArray[Any]]) -> NDArray[Any]:
         case Op.TOP | Op.SHORT_TOP:
             result = a.view(np.int64) < 0
         case Op.TABLES:
-            result = comparison.tables(a >> np.uint64(option), second)
+            result = comparison.tables(a >> np.uint64(option), second, Arithmetic.digit_bits)
         case Op.AND:
             result = a & masks[second].reshape(2, *a.shape)
         case Op.LIFT:

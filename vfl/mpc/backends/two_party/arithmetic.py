@@ -31,11 +31,13 @@ T = TypeVar("T")
 MARGIN, OPENED_MARGIN = 20, 40
 
 _SPARE = 3  # bits in a product's ring, so that a few sums need no widening; a total over rows gets none
-# A digit's table has two halves of 16 bits. These are the entries whose index has each bit.
-_DIGIT_PLACES = np.array([[0xAAAAAAAA], [0xCCCCCCCC], [0xF0F0F0F0], [0xFF00FF00]], np.uint32)
+# A digit's table has two halves of eight bits. These are the entries whose index has each bit.
+_DIGIT_PLACES = np.array([[0xAAAA], [0xCCCC], [0xF0F0]], np.uint16)
 
 
 class TwoPartyArithmetic(Arithmetic):
+    digit_bits = 3  # whole tables are sent, so these cost least for each bit at as few rounds
+
     def __init__(self, net: Network, workers: Workers, precision: Precision) -> None:
         super().__init__(net, precision)
         self._transfers = Transfers(self.peers[0], workers, self.leads)
@@ -117,19 +119,16 @@ class TwoPartyArithmetic(Arithmetic):
         left, right = x.words.T if flip_x else x.words, y.words.T if flip_y else y.words
         words, exact = matmul(left, right) << np.uint64(64 - ring), ring - fraction + bits + margin
         if isinstance(x, Private):
-            layout, owns = route(rows, inner, columns, ring, exact, x.uses).layout, x.owner == self.net.name
+            chosen, owns = route(rows, inner, columns, ring, exact, x.uses), x.owner == self.net.name
             words += self._cross.matrices(
-                left, right, ring, layout, owns, not owns, x.sent.setdefault(flip_x, {})
+                left, right, ring, chosen, owns, not owns, x.sent.setdefault(flip_x, {})
             )
         else:
-            straight, turned = (
-                route(rows, inner, columns, ring, exact),
-                route(columns, inner, rows, ring, exact),
-            )
-            if straight.cost <= turned.cost:
-                words += self._cross.matrices(left, right, ring, straight.layout, True, True, {})
+            straight = route(rows, inner, columns, ring, exact)
+            if straight.cost <= (turned := route(columns, inner, rows, ring, exact)).cost:
+                words += self._cross.matrices(left, right, ring, straight, True, True, {})
             else:
-                words += self._cross.matrices(right.T, left.T, ring, turned.layout, True, True, {}).T
+                words += self._cross.matrices(right.T, left.T, ring, turned, True, True, {}).T
         return self.truncate(Shared(np.ascontiguousarray(words), fraction + 64 - ring, bound), bits)
 
     def multiply(self, x: Shared, y: Shared) -> Shared:
@@ -145,19 +144,20 @@ class TwoPartyArithmetic(Arithmetic):
         )
         return Shared(factors * values + cross.reshape(values.shape), x.bits + y.bits, bound, ring)
 
-    def look_up(self, x: MaskedValue, digits: NDArray[np.uint8], bits: int = FRACTION) -> NDArray[np.uint16]:
+    def look_up(
+        self, x: MaskedValue, digits: NDArray[np.uint8], by: int = 0, width: int = 64
+    ) -> NDArray[np.uint16]:
         """The passive party offers each table twice, the second time shifted, and each under a mask bit."""
         if self.leads:
-            entries = self._transfers.read(digits.reshape(-1), 4, 1).reshape(digits.shape) >> digits
-            return (entries & 1 | entries >> 15 & 2).astype(np.uint16)
-        tables, masks = (
-            comparison.tables(*x.rounded(bits)).astype(np.uint32)[:, None],
-            self._own.octets(digits.shape) & 3,
-        )
-        flips = np.array([0, 0xFFFF, 0xFFFF0000, 0xFFFFFFFF], np.uint32).take(masks)
-        self._transfers.offer(
-            (flips ^ (tables | tables >> np.uint32(1) << np.uint32(16))).reshape(-1, 1), _DIGIT_PLACES
-        )
+            entries = (
+                self._transfers.read(digits.reshape(-1), self.digit_bits, 1).reshape(digits.shape) >> digits
+            )
+            return (entries & 1 | entries >> 7 & 2).astype(np.uint16)
+        tables = comparison.tables(x.known >> np.uint64(by), width, self.digit_bits)[:, None]
+        masks = self._own.octets(digits.shape) & 3
+        flips = np.array([0, 0x00FF, 0xFF00, 0xFFFF], np.uint16).take(masks)
+        both = tables & np.uint16(0x00FF) | tables << np.uint16(7) & np.uint16(0xFF00)
+        self._transfers.offer((flips ^ both).reshape(-1, 1), _DIGIT_PLACES)
         return masks.astype(np.uint16)
 
     def bit_and(self, x: Flags, y: Flags) -> Flags:
@@ -182,13 +182,13 @@ class TwoPartyArithmetic(Arithmetic):
         """The passive party turns the table by r and takes its own share off every entry; c picks one."""
         (count, length), ring = table.shape, -(-ring // 8) * 8
         index, depth = (
-            (x.rounded(0)[0].reshape(-1) % np.uint64(count)).astype(np.uint8),
+            (x.whole[:, 0] % np.uint64(count)).astype(np.uint8),
             count.bit_length() - 1,
         )
         size = length * ring // 8
         if self.leads:
             tables = (
-                self._transfers.read(index, depth, count * size // 4).view(np.uint8).reshape(-1, count, size)
+                self._transfers.read(index, depth, count * size // 2).view(np.uint8).reshape(-1, count, size)
             )
             return from_bytes(tables[np.arange(len(index)), index].reshape(-1), ring).reshape(
                 -1, length
@@ -198,7 +198,7 @@ class TwoPartyArithmetic(Arithmetic):
         places = np.repeat(-(np.arange(count) >> np.arange(depth)[:, None] & 1), size, axis=1).astype(
             np.uint8
         )
-        self._transfers.offer(entries.view(np.uint32).reshape(len(index), -1), places.view(np.uint32))
+        self._transfers.offer(entries.view(np.uint16).reshape(len(index), -1), places.view(np.uint16))
         return own, ring
 
 

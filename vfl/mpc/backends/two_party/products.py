@@ -25,12 +25,15 @@ class Route:
 
     layout: Layout | None
     cost: float
+    copies: int = 1  # of M along a diagonal, so that one reply holds as many columns of a short product
 
 
 def route(rows: int, inner: int, columns: int, ring: int, exact: int, uses: int = 1) -> Route:
-    by_transfers = Route(None, inner * columns * ring * (rows * (ring + 8) / 16 + 1))
-    by_lattices = (Route(layout, layout.cost(columns, uses)) for layout in layouts(rows, inner, ring, exact))
-    return min(by_transfers, *by_lattices, key=lambda each: each.cost)
+    routes = [Route(None, inner * columns * ring * (rows * (ring + 8) / 16 + 1))]
+    for copies in (1, 2, 4):
+        for layout in layouts(copies * rows, copies * inner, ring, exact):
+            routes.append(Route(layout, layout.cost(-(-columns // copies), uses), copies))
+    return min(routes, key=lambda each: each.cost)
 
 
 class CrossTerms:
@@ -64,14 +67,14 @@ class CrossTerms:
         return total
 
     def matrices(
-        self, m: Words, w: Words, ring: int, layout: Layout | None, owns: bool, helps: bool, kept: Uploads
+        self, m: Words, w: Words, ring: int, way: Route, owns: bool, helps: bool, kept: Uploads
     ) -> Words:
         """Shares, in the top `ring` bits, of this party's m times the peer's w if it `owns`, and the reverse.
 
         What is uploaded stays in `kept`, for the next product with the same m.
         """
         (rows, inner), columns = m.shape, w.shape[1]
-        if layout is None:
+        if (layout := way.layout) is None:
             values = np.repeat(m.T, columns, axis=0)
             terms = self.scaled(
                 w if helps else None, values if owns else None, (inner * columns, rows), ring, ring
@@ -79,8 +82,11 @@ class CrossTerms:
             total: Words = terms.reshape(inner, columns, rows).sum(0).T
             return total << np.uint64(64 - ring)
         if layout not in kept:
-            owner = Owner(self._peer, self._workers, layout, m) if owns else None
+            diagonal = np.kron(np.eye(way.copies, dtype=np.uint64), m) if owns else None
+            owner = None if diagonal is None else Owner(self._peer, self._workers, layout, diagonal)
             kept[layout] = owner, Helper(self._peer, self._workers, layout) if helps else None
         owner, helper = kept[layout]
-        total = helper.share(w) if helper else np.zeros((rows, columns), np.uint64)
-        return total + owner.share(columns) if owner else total
+        stacked = np.vstack(np.hsplit(np.pad(w, ((0, 0), (0, -columns % way.copies))), way.copies))
+        total = helper.share(stacked) if helper else np.zeros((layout.rows, stacked.shape[1]), np.uint64)
+        total = total + owner.share(stacked.shape[1]) if owner else total
+        return np.hstack(np.vsplit(total, way.copies))[:, :columns]

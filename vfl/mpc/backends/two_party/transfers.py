@@ -23,7 +23,7 @@ CORRECTIONS = Message("transfer_corrections", ACTIVE | PASSIVE, ACTIVE | PASSIVE
 TABLES = Message("masked_tables", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
 
 Octets = NDArray[np.uint8]
-Entries = NDArray[np.uint32]  # a table's bytes, four at a time
+Entries = NDArray[np.uint16]  # a table's bytes, two at a time
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Transfers:
         """
         shape = (len(places), *tables.shape)
         zeros, ones = (
-            p.view(np.uint32).reshape(shape) for p in self._ends[0].take(shape[0] * shape[1], 4 * shape[2])
+            p.view(np.uint16).reshape(shape) for p in self._ends[0].take(shape[0] * shape[1], 2 * shape[2])
         )
         flips = np.unpackbits(
             self._peer.recv(CORRECTIONS, -(-shape[0] * shape[1] // 8)), count=shape[0] * shape[1]
@@ -127,18 +127,18 @@ class Transfers:
         sealed = tables.copy()
         for zero, one, place, flip in zip(zeros, ones, places, flips.reshape(*shape[:2], 1), strict=True):
             one ^= zero
-            one &= place ^ -flip.astype(np.uint32)
+            one &= place ^ -flip.astype(np.uint16)
             sealed ^= zero
             sealed ^= one
         self._peer.send(TABLES, sealed.reshape(-1).view(np.uint8))
 
     def read(self, index: Octets, depth: int, length: int) -> Entries:
         """The other end of `offer`, for tables of `length`. All entries but that of its index are noise."""
-        random, pads = self._ends[1].take(depth * len(index), 4 * length)
+        random, pads = self._ends[1].take(depth * len(index), 2 * length)
         bits = index >> np.arange(depth, dtype=np.uint8)[:, None] & 1
         self._peer.send(CORRECTIONS, np.packbits(bits.reshape(-1) ^ random))
-        pad = np.bitwise_xor.reduce(pads.view(np.uint32).reshape(depth, len(index), length))
-        tables: Entries = self._peer.recv(TABLES, 4 * pad.size).view(np.uint32).reshape(pad.shape) ^ pad
+        pad = np.bitwise_xor.reduce(pads.view(np.uint16).reshape(depth, len(index), length))
+        tables: Entries = self._peer.recv(TABLES, 2 * pad.size).view(np.uint16).reshape(pad.shape) ^ pad
         return tables
 
     def _exchange(self, parts: Sequence[Octets], sizes: Sequence[int]) -> list[Octets]:
