@@ -18,6 +18,7 @@ from vfl.audit.recording import Recorder
 from vfl.bench import leakage
 from vfl.defenses import DistanceCorrelation, Gaussian, RandomizedResponse
 from vfl.jobs.job import read_job
+from vfl.mpc.backends.two_party.transfers import CORRECTIONS
 from vfl.mpc.model import _Pass
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
@@ -215,8 +216,20 @@ def test_one_unmasked_delta_on_shares_raises_the_score(level, dealt, monkeypatch
     planted = audit()
     assert sound.leakage["label_auc"] < sound.leakage["label_auc_floor"] + 0.01
     assert planted.leakage["label_auc"] > sound.leakage["label_auc"] + 0.15
-    assert "show nothing" in sound.notes[-1]
+    assert "could not be told from random noise" in sound.notes[-1]
     assert "should never send" in planted.notes[0]
+
+
+def test_packed_shares_that_are_not_uniform_are_reported(monkeypatch):
+    def leaky(one, delta, opened):
+        one.mpc.peers[0].send(CORRECTIONS, np.zeros(5000, np.uint8))
+        one.mpc.peers[0].recv(CORRECTIONS, 5000)
+        return backward(one, delta, opened)
+
+    backward = _Pass.backward
+    monkeypatch.setattr(_Pass, "backward", leaky)
+    model = vfl.AggVFL(level="P4", epochs=1, baseline=False)
+    assert "not uniformly random" in examine(model, parties_of(tables(300)), attacks=DIRECT).notes[0]
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_the_code_adds_ten_entries_of_the_secret(aes, count, length, first):
     assert integers(outputs).tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("size", [1, 3, 4, 8, 16, 17, 40])
+@pytest.mark.parametrize("size", [1, 2, 4, 8, 16, 17, 40])
 @pytest.mark.parametrize(("count", "first"), [(0, 0), (1, 0), (17, 2**40), (259, 2**32 - 9)])
 def test_pads_are_a_tweaked_hash(aes, count, first, size):
     inputs, offset, encrypt, expected = blocks(count), blocks(3, seed=1)[1], cipher(expansion._HASH), b""

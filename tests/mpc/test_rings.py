@@ -199,20 +199,23 @@ def test_matrix_products_are_within_one_place(roster, precision, is_private):
 
 @pytest.fixture
 def taken(request, monkeypatch):
-    """Sends every product by one route, and lists the layouts."""
-    used = []
+    """Sends every product by one route, with as many copies as follow a star, and lists the layouts."""
+    used, (way, _, times) = [], request.param.partition("*")
+    copies = int(times or 1)
 
     def route(rows, inner, columns, ring, exact, uses=1):
-        ways = dict(zip(["rows", "inner"], layouts(rows, inner, ring, exact), strict=True))
-        used.append(ways.get(request.param))
-        return Route(used[-1], 0)
+        ways = dict(zip(["rows", "inner"], layouts(copies * rows, copies * inner, ring, exact), strict=True))
+        used.append(ways.get(way))
+        return Route(used[-1], 0, copies)
 
     monkeypatch.setattr(two_party, "route", route)
     return used
 
 
 @precisions
-@pytest.mark.parametrize("taken", ["rows", "inner", "transfers"], indirect=True)
+@pytest.mark.parametrize(
+    "taken", ["rows", "rows*2", "rows*4", "inner", "inner*4", "transfers"], indirect=True
+)
 @pytest.mark.parametrize(("is_private", "opened"), [(False, False), (True, True)], ids=["shared", "opened"])
 def test_every_route_gives_the_product(precision, taken, is_private, opened):
     errors = matrix_product(ALONE, precision, (9, 67, 5), is_private=is_private, opened=opened)

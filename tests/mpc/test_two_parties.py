@@ -194,7 +194,13 @@ def test_a_weight_that_strays_within_its_bound_is_not_reported(monkeypatch):
     assert quality(vfl.AggVFL(level="P4", **SMALL).fit(parties_of(TABLES)), TABLES) > 0.85
 
 
-LETTERS = {"masked_product": "p", "transfer_corrections": "c", "masked_tables": "t", "opened_gradient": "g"}
+LETTERS = {
+    "encrypted_matrix": "e",
+    "masked_product": "p",
+    "transfer_corrections": "c",
+    "masked_tables": "t",
+    "opened_gradient": "g",
+}
 
 
 @pytest.mark.parametrize(
@@ -202,7 +208,11 @@ LETTERS = {"masked_product": "p", "transfer_corrections": "c", "masked_tables": 
     [
         (vfl.AggVFL, "P4", "pPCtCcCcCcCtCcCcCcCcpPCcCcCcCc"),
         (vfl.SplitVFL, "P4", "pPCtCcCcCcCcCcCcCtCcCcCcCtCcCcCcCcCcpPCcCcCcCc"),
-        (vfl.SplitVFL, "P2-hidden", "pPCtCcCcCcCcCcCcCtCcCcCcCtCcCcCcCcCcpPCcCcgG"),
+        (
+            vfl.SplitVFL,
+            "P2-hidden",
+            "PCcEePpCtCcCcCcCcCcEePpCtCcCcCcCtCcCcCcCcCcEePpEePpCcCcCcEePpEePpCcPCcgG",
+        ),
     ],
     ids=["linear", "network", "hidden"],
 )
