@@ -34,7 +34,7 @@ class Backend(ABC):
         """Refuses parties that it cannot serve."""
         return
 
-    def training_precision(self, shapes: ModelShapes, whitened: bool) -> Precision:
+    def training_precision(self, shapes: ModelShapes, is_stock: bool) -> Precision:
         return FINE
 
     @abstractmethod

@@ -131,7 +131,7 @@ def stock_defaults(terms: NetworkTerms, shapes: ModelShapes, rows: int) -> Defau
     steps = round(_STEPS * min(2, max(1, features / _FEW_FEATURES))) if rows >= 2 * _BATCH else _WHOLE_STEPS
     size = _least_rows(terms, rows, steps, min(2 * _BATCH, max(_BATCH, rows // 20)))
     if not terms.level.shares_optimizer:
-        return Defaults(0.13, size, steps=_ADAM_STEPS, prior=12.0)
+        return Defaults(0.13, size, steps=_ADAM_STEPS, prior=12.0, is_stock=True)
     rate, momentum, epochs, prior = 0.5 if link == "identity" else 3.0, 0.8, 10, 20.0
     if terms.additive:
         steps = min(60, max(_LINEAR_STEPS if link == "sigmoid" else 30, _LINEAR_ROW_PASSES // rows))

@@ -64,7 +64,7 @@ class Plan:
     weight_decay: float
     random_state: int
     momentum: float | None = None  # of SGD on shares, in place of the level's own
-    is_stock: bool = False  # it is the plan of `vfl.networks.long_links`, for whitened features
+    is_stock: bool = False  # it is the plan of the stock model: see `vfl.networks.long_links`
     is_recent: bool = True  # or it was begun under the defaults and the precision of release 0.1.0
 
     @property

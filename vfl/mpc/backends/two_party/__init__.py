@@ -27,11 +27,13 @@ class TwoParty(Backend):
                 '(in a job file, a party with role = "dealer"), or use level P2.'
             )
 
-    def training_precision(self, shapes: ModelShapes, whitened: bool) -> Precision:
-        """A linear model on features of any scale keeps the widest bounds, which cost it few bits."""
-        is_linear = not shapes.head.layers and all(len(part.layers) <= 1 for part in shapes.bottoms.values())
-        widest = replace(NARROW, input_bound=FINE.input_bound, weight_bound=FINE.weight_bound)
-        return widest if is_linear and not whitened else NARROW
+    def training_precision(self, shapes: ModelShapes, is_stock: bool) -> Precision:
+        if is_stock:  # its features are standardised, and its weights start small
+            return replace(NARROW, value_bound=2.0**14)
+        if shapes.head.layers or any(len(part.layers) > 1 for part in shapes.bottoms.values()):
+            return NARROW
+        # The widest bounds cost a linear model few bits.
+        return replace(NARROW, input_bound=FINE.input_bound, weight_bound=FINE.weight_bound)
 
     def disclose(self) -> list[Fact]:
         return limits(
