@@ -22,7 +22,8 @@ def digits(words: Words, width: int, size: int) -> NDArray[np.uint8]:
 
     Zeros are added below them, so that the top digit is full.
     """
-    count, padded = -(-width // size), words.reshape(-1).astype(np.uint32 if width <= 28 else np.uint64)
+    count = -(-width // size)
+    padded = words.reshape(-1).astype(np.uint32) if width <= 28 else words.reshape(-1)
     places = np.empty((count, words.size), np.uint8)
     for place, row in enumerate(places):
         shift = width - (count - place) * size
