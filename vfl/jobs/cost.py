@@ -112,12 +112,12 @@ def training(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Pla
 
 
 def _on_shares(roster: Roster, shapes: ModelShapes, plan: Plan, validation: int) -> Cost:
-    """Validation rows are scored finely, which costs about as much as a step on them with no loss."""
+    """Validation rows go through the model once, with no loss."""
     total, setup, scored = Cost(0, 0), 0.0, replace(shapes, task="regression", outputs=1)
     passes = ((shapes, plan.largest_batch, plan.batches, plan.epochs), (scored, validation, 1, 1))
     for model, rows, batches, uses in passes:
         if slices := slice_count(model, rows):
-            one = backend_for(roster).step_cost(model, rows // slices, uses)
+            one = backend_for(roster).step_cost(model, rows // slices, uses, trains=model is shapes)
             total += Cost(one.seconds, one.bytes, one.rounds) * (slices * batches * uses)
             setup = one.setup_bytes
     return total + Cost(0, setup, _OPENING_ROUNDS)

@@ -46,5 +46,5 @@ class Backend(ABC):
         return ""
 
     @abstractmethod
-    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1) -> StepCost:
-        """The same rows go through the model `uses` times in a run."""
+    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1, trains: bool = True) -> StepCost:
+        """The same rows go through the model `uses` times in a run; only forward, unless it `trains`."""

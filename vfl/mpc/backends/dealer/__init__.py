@@ -36,7 +36,7 @@ class WithDealer(Backend):
     def proviso(self) -> str:
         return f'All of this needs the dealer "{self.roster.dealer}" to collude with nobody.'
 
-    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1) -> StepCost:
+    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1, trains: bool = True) -> StepCost:
         classes, depth = shapes.outputs, (shapes.outputs - 1).bit_length()
         links = {"sigmoid": (990, 23), "softmax": (480 + 1150 * classes, 34 + 7 * depth), "identity": (55, 6)}
         row, rounds = links[shapes.loss.link_name]

@@ -13,7 +13,7 @@ from vfl.mpc.precision import FINE, NARROW, Precision
 from vfl.plan.disclosure import Fact, limits
 from vfl.plan.shapes import ModelShapes
 
-_ACTIVATIONS = {"ReLU": (60, 8), "Sigmoid": (1400, 14), "Tanh": (1400, 14)}  # bytes a unit, and rounds
+_ACTIVATIONS = {"ReLU": (55, 7), "Sigmoid": (1400, 14), "Tanh": (1400, 14)}  # bytes a unit, and rounds
 
 
 class TwoParty(Backend):
@@ -44,7 +44,7 @@ class TwoParty(Backend):
             "That margin is a rule of thumb for each value, and no proof for a whole run."
         )
 
-    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1) -> StepCost:
+    def step_cost(self, shapes: ModelShapes, rows: int, uses: int = 1, trains: bool = True) -> StepCost:
         classes, depth = shapes.outputs, (shapes.outputs - 1).bit_length()
         links = {"sigmoid": (165, 13), "softmax": (1150 + 660 * classes, 23 + 7 * depth), "identity": (5, 4)}
         row, rounds = links[shapes.loss.link_name]
@@ -56,11 +56,14 @@ class TwoParty(Backend):
                     unit, waits = _ACTIVATIONS.get(layer.kind, (0, 0))
                     row, rounds = row + unit * outputs, rounds + waits
                 elif part is not shapes.head and layer is part.layers[0]:
-                    size += _product(rows, inputs, outputs, uses) + _product(inputs, rows, outputs, uses)
+                    size += _product(rows, inputs, outputs, uses)
+                    size += trains * _product(inputs, rows, outputs, uses)
                 else:  # three products of shared matrices, each with two cross terms
                     sides = ((rows, inputs, outputs), (rows, outputs, inputs), (inputs, rows, outputs))
-                    size += sum(2 * min(_product(*each), _product(*each[::-1])) for each in sides)
-                    row, rounds = row + 50 * (inputs + outputs), rounds + 8
+                    size += sum(
+                        2 * min(_product(*each), _product(*each[::-1])) for each in sides[: 1 + 2 * trains]
+                    )
+                    row, rounds = row + 50 * (inputs + outputs), rounds + 2 + 5 * trains
         size += rows * row
         return StepCost(size, 0.01 + 4e-8 * size, rounds, setup_bytes=3.5e6)
 
@@ -68,4 +71,4 @@ class TwoParty(Backend):
 def _product(rows: int, inner: int, columns: int, uses: int = 1) -> float:
     """The bytes of one cross term, in a ring that is usual in training."""
     found = route(rows, inner, columns, ring=42, exact=48, uses=uses)
-    return found.layout.bytes(columns, uses) if found.layout else found.cost
+    return found.layout.bytes(-(-columns // found.copies), uses) if found.layout else found.cost
