@@ -1,6 +1,7 @@
 """Whole runs between two parties with no dealer, in narrow rings."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -121,7 +122,7 @@ def test_a_run_resumes_twice(level, steps, tmp_path):
     steps.clear()
     unbroken = model.fit(parties_of(TABLES)).predict(TABLES)
     assert broken == steps
-    assert {precision for _, precision in steps} == {NARROW}
+    assert {precision for _, precision in steps} == {replace(NARROW, value_bound=2.0**14)}
     assert (resumed["p_yes"] - unbroken["p_yes"]).abs().mean() < 0.03
 
 
