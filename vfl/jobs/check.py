@@ -213,7 +213,7 @@ def _bins(local: Local, terms: BoostTerms) -> Ints:
 def _plan_network(
     findings: Findings, terms: NetworkTerms, job: Job, parties: dict[str, Local], rows: int, validation: int
 ) -> cost.Cost:
-    roster, (shapes, is_stock) = job.roster, _shapes(job, terms, parties)
+    roster, (shapes, is_stock) = job.roster, _shapes(job, terms, parties, rows)
     if terms.level.on_shares:
         check_weights(terms.level.name, shapes)
     found = plain_widths(terms, roster, shapes)
@@ -242,7 +242,7 @@ def _plan_network(
     return cost.training(terms, roster, shapes, plan, max(0, validation))
 
 
-def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local]) -> tuple[ModelShapes, bool]:
+def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local], rows: int) -> tuple[ModelShapes, bool]:
     """The model that training would build, as far as this copy of the job tells, and whether it is stock."""
     active = job.roster.active
     target = parties[active].target or Target("binary")
@@ -258,7 +258,8 @@ def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local]) -> tuple[M
         size, top = long_links.stock_top(terms, target.outputs)
     bottoms = {}
     for name, local in parties.items():
-        layers = layer_widths(given[name], f'The bottom of "{name}"', local.features, size)
+        bent = long_links.bent_features(terms, local.preprocessor, rows, name == active) if is_stock else []
+        layers = layer_widths(given[name], f'The bottom of "{name}"', local.features + len(bent), size)
         has_default = terms.additive or name != active or (top is not None and local.features)
         bottoms[name] = cost.perceptron(
             [local.features] if given[name] is None and not has_default else layers

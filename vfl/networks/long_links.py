@@ -15,9 +15,10 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from parties.data import Preprocessor
 from parties.net import ACTIVE, PASSIVE, Array, Message
 from vfl.networks.modules.building import DEFAULT_HEAD
-from vfl.networks.modules.layers import AddParts, SignedSum, linear
+from vfl.networks.modules.layers import AddParts, Magnitudes, SignedSum, linear
 from vfl.networks.stages import Prepared
 from vfl.plan.batches import Defaults
 from vfl.plan.level import Level
@@ -30,10 +31,11 @@ SMALL_HEAD = (16,)  # on shares, traffic grows with the hidden units
 MOST_FEATURES = 1024  # of one party, which whitening must afford
 
 _BATCH, _LINEAR_BATCH = 2048, 1 << 14  # the least rows of a batch
-_STEPS, _FEW_FEATURES = 100, 32
-_WHOLE_STEPS, _ADAM_STEPS = 60, 110  # the first is for a table that is one batch
+_STEPS, _FEW_FEATURES = 100, 48
+_WHOLE_STEPS = 60  # for a table that is one batch
 _LINEAR_STEPS, _LINEAR_ROW_PASSES = 9, 180_000
 _WHITENED_ROWS = 1 << 15
+_ROWS_PER_INPUT = 200  # the least for which a bottom is given magnitudes too
 _RIDGE, _MOST_VARIANCE = 0.03, 2.5  # the second keeps the rates safe for any table
 
 
@@ -77,6 +79,16 @@ def stock_top(terms: NetworkTerms, outputs: int) -> tuple[int, nn.Sequential | N
     return size, nn.Sequential(AddParts(size), nn.ReLU(), SignedSum(outputs))
 
 
+def bent_features(terms: NetworkTerms, preprocessor: Preprocessor, rows: int, active: bool) -> list[int]:
+    """The numbers whose magnitudes a stock bottom takes too. A short run is slow to find such bends."""
+    if terms.additive or (active and terms.level.gradient_receivers):  # it has no bottom then
+        return []
+    used = (column for column in preprocessor.columns if column.reason is None)
+    places = [column.features.start for column in used if column.kind in ("number", "date")]
+    inputs = preprocessor.shape[0] + len(places)
+    return places if inputs <= min(MOST_FEATURES, rows // _ROWS_PER_INPUT) else []
+
+
 def adapt(stage: Prepared, is_recent: bool) -> Prepared:
     """The stage with this level's default modules. A run that an earlier release began keeps that one's."""
     terms, net, features = stage.terms, stage.net, math.prod(stage.data.x.shape[1:])
@@ -92,9 +104,16 @@ def adapt(stage: Prepared, is_recent: bool) -> Prepared:
             is_stock = bool(net.active.recv(IS_STOCK)) and is_stock
     if not is_stock:
         return replace(stage, head=default_head(terms.level, is_recent)) if stage.head is None else stage
+    encoder: list[nn.Module] = [nn.Flatten()] * (stage.data.x.ndim > 2)
+    x, preprocessor = stage.data.x[:_WHITENED_ROWS], stage.rows.preprocessor
+    bent = bent_features(terms, preprocessor, len(stage.data.x), net.is_active)
+    if bent and x.shape[1:] == preprocessor.shape:
+        encoder.append(Magnitudes(bent))
+        x, features = encoder[-1](torch.tensor(x)).numpy(), features + len(bent)
     if terms.level.gradient_receivers:
         size, widths = hidden_sizes(stage.loss.outputs)
-        return replace(stage, terms=replace(terms, embedding_size=size), head=widths, is_stock=True)
+        terms = replace(terms, embedding_size=size)
+        return replace(stage, terms=terms, encoder=tuple(encoder), head=widths, is_stock=True)
     size, head = stock_top(terms, stage.loss.outputs)
     bottom = linear(features, size, stage.stream("stock"))
     # Small weights let the first long steps choose directions, and biases spread the kinks that SGD leaves.
@@ -103,9 +122,8 @@ def adapt(stage: Prepared, is_recent: bool) -> Prepared:
         bottom.weight.mul_(scale)
         bottom.bias.mul_(spread * math.sqrt(features))
     stage.start_at_class_frequencies(bottom if head is None else head[-1])
-    encoder: list[nn.Module] = [nn.Flatten()] * (stage.data.x.ndim > 2)
     if features:
-        encoder.append(_whitening(stage.data.x[:_WHITENED_ROWS], power=0.5 if terms.additive else 0.25))
+        encoder.append(_whitening(x, power=0.5 if terms.additive else 0.25))
     return replace(
         stage, encoder=tuple(encoder), bottom=bottom if features else None, head=head, is_stock=True
     )
@@ -131,7 +149,8 @@ def stock_defaults(terms: NetworkTerms, shapes: ModelShapes, rows: int) -> Defau
     steps = round(_STEPS * min(2, max(1, features / _FEW_FEATURES))) if rows >= 2 * _BATCH else _WHOLE_STEPS
     size = _least_rows(terms, rows, steps, min(2 * _BATCH, max(_BATCH, rows // 20)))
     if not terms.level.shares_optimizer:
-        return Defaults(0.13, size, steps=_ADAM_STEPS, prior=12.0, is_stock=True)
+        rate, steps = (0.08, 80) if rows >= _LINEAR_BATCH else (0.13, 110)
+        return Defaults(rate, size, steps=steps, prior=12.0, is_stock=True)
     rate, momentum, epochs, prior = 0.5 if link == "identity" else 3.0, 0.8, 10, 20.0
     if terms.additive:
         steps = min(60, max(_LINEAR_STEPS if link == "sigmoid" else 30, _LINEAR_ROW_PASSES // rows))

@@ -24,6 +24,13 @@ class Select(nn.Module):
         return x[:, self.columns]
 
 
+class Magnitudes(Select):
+    """A layer that keeps every column, and appends the absolute values of the chosen ones."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x, super().forward(x).abs()], dim=1)
+
+
 class AddParts(nn.Module):
     """The sum of a row's parts, each `size` long. As a head's first layer it adds all embeddings."""
 
@@ -65,6 +72,7 @@ _STORABLE: dict[type[nn.Module], tuple[str, ...]] = {
     nn.Dropout: ("p",),
     nn.ConstantPad1d: ("padding", "value"),
     Select: ("columns",),
+    Magnitudes: ("columns",),
     AddParts: ("size",),
     SignedSum: ("outputs",),
 }
