@@ -64,7 +64,15 @@ _HOLDER_PARAMETERS = """
 
     Keyword Args:
         duplicates: what a repeated ID gives: an "error" (the default), its "first" or "last" row, or with
-            "drop" none of its rows.
+            "drop" none of its rows. The active party can "keep" them all, each with its own values and label.
+        weight_column: at the active party, a column of weights for the rows.
+        validation_column: at the active party, a column in which true marks a validation row.
+        time_column: at the active party, the column of each row's date, or the number of its period.
+        validation_from: rows of this date or period, and later ones, are the validation rows.
+        monotone: for trees and scorecards, columns with which the score may only rise (1) or fall (-1).
+        reasons: texts for groups of columns, as in `{"Arrears": ["late_30", "late_60"]}`.
+        share: what partners may learn: any of "names", "statistics", "coefficients", "reasons", "drift"
+            and "updates". docs/modelling.md explains each.
         drop: the columns to leave out.
         types: kinds by column, as in `{"zip": "category"}`: "number", "category", "boolean" or "date".
         missing: more spellings of a missing value, as in `[-999, "tbd"]`.

@@ -11,10 +11,14 @@ if TYPE_CHECKING:
     from parties.errors import InputError, PeerError, VflError
     from parties.party import ActiveParty, Dealer, PassiveParty
     from parties.runners import Hosts, Processes, Site, Threads
+    from vfl.analysis.profiles import profile
     from vfl.estimators import load
     from vfl.estimators.boost import SecureBoost
     from vfl.estimators.fedavg import FedAvg
     from vfl.estimators.networks import AggVFL, SplitVFL
+    from vfl.estimators.pooled import split_table
+    from vfl.estimators.scorecard import Scorecard
+    from vfl.estimators.search import search
     from vfl.levels import P0, P1, P2, P3, P4
 
 __version__ = "0.1.0"
@@ -34,12 +38,16 @@ __all__ = [
     "PassiveParty",
     "PeerError",
     "Processes",
+    "Scorecard",
     "SecureBoost",
     "Site",
     "SplitVFL",
     "Threads",
     "VflError",
     "load",
+    "profile",
+    "search",
+    "split_table",
 ]
 
 # Names are imported on first use, so that `vfl --help` answers at once.
@@ -47,13 +55,27 @@ _HOMES = {
     "parties.errors": ("InputError", "PeerError", "VflError"),
     "parties.party": ("ActiveParty", "Dealer", "PassiveParty"),
     "parties.runners": ("Hosts", "Processes", "Site", "Threads"),
+    "vfl.analysis.profiles": ("profile",),
     "vfl.estimators": ("load",),
     "vfl.estimators.boost": ("SecureBoost",),
     "vfl.estimators.fedavg": ("FedAvg",),
     "vfl.estimators.networks": ("AggVFL", "SplitVFL"),
+    "vfl.estimators.pooled": ("split_table",),
+    "vfl.estimators.scorecard": ("Scorecard",),
+    "vfl.estimators.search": ("search",),
     "vfl.levels": ("P0", "P1", "P2", "P3", "P4"),
 }
-_PACKAGES = ("analysis", "audit", "bench", "compression", "defenses", "horizontal", "levels", "methods")
+_PACKAGES = (
+    "analysis",
+    "audit",
+    "bench",
+    "compression",
+    "defenses",
+    "horizontal",
+    "levels",
+    "methods",
+    "sklearn",
+)
 
 
 def _refuse_shadows() -> None:

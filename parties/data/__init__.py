@@ -15,6 +15,7 @@ from parties.data.parse.ids import (
     scan,
 )
 from parties.data.parse.table import Table
+from parties.data.prepare.binned import Binned
 from parties.data.prepare.encoders import BOUND, Block, Category, Number
 from parties.data.prepare.preprocessor import Decision, LeftOut, Preprocessor, RawColumn
 from parties.data.prepare.rarity import Rarity
@@ -24,6 +25,7 @@ from parties.data.writing import write_csv
 
 __all__ = [
     "BOUND",
+    "Binned",
     "Block",
     "Category",
     "Decision",

@@ -13,6 +13,7 @@ from parties.data.parse.cells import Collector, MissingValues
 from parties.data.parse.columns import FEW, Column, PendingColumn, keep_sole_feature
 from parties.data.parse.ids import combine, duplicate_error, exact_text, group_ids, id_notes, representatives
 from parties.data.parse.labels import PendingLabels
+from parties.data.parse.row_columns import kind_of
 from parties.data.parse.styles import Styles
 from parties.data.parse.table import Table
 from parties.data.prepare.preprocessor import Preprocessor
@@ -32,18 +33,23 @@ def load(
     ids: Any = None,
     labels: Any = None,
     preprocessor: Preprocessor | None = None,
+    to_train: bool = False,
 ) -> Table:
     """Reads party `name`'s table: a path, a DataFrame, or an array with `ids` (and `labels`) beside it.
 
     With a `preprocessor`, only the columns that it uses are read, as the kinds that training decided.
+    The label and the keyed columns may then be absent, unless the table is `to_train` on further.
     """
     learned = preprocessor.styles if preprocessor else {}
     source = Source(data, spec, name, ids, labels, learned.get("encoding"))
-    label = _label_position(source, required=preprocessor is None)
+    to_train = to_train or preprocessor is None
+    label = _label_position(source, required=to_train)
     if preprocessor is None:
         wanted, left_out = _training_columns(source, spec, label)
     else:
         wanted, left_out = _prediction_columns(source, preprocessor), {}
+    keyed = _row_positions(source, spec, label, required=to_train)
+    wanted |= {p: (source.header.names[p], kind_of(key, spec)) for key, p in keyed.items()}
     missing = MissingValues(spec)
     collectors = {
         p: Collector(missing, spec.decimal, numeric=k != "category") for p, (_, k) in wanted.items()
@@ -59,7 +65,9 @@ def load(
         collectors |= late
 
     # In training, rows that cannot match have no say in a column's kind. A row of units is one of them.
-    unused = to_numpy(canonical.is_null(), np.bool_) if canonical.null_count and not preprocessor else None
+    unused = None
+    if canonical.null_count and not preprocessor:
+        unused = representative < 0 if spec.duplicates == "keep" else to_numpy(canonical.is_null(), np.bool_)
     styles = Styles(source, spec, learned)
     pending: dict[int, PendingColumn] = {}
     for position, (column, kind) in wanted.items():
@@ -71,12 +79,17 @@ def load(
         cells = collectors[label].cells(unused)
         unread = PendingLabels(source.header.names[label], cells, stored[label], missing)
         found = unread.finish(source, styles)
-        source.notes += [] if preprocessor else unread.notes(source.name, found)
+        source.notes += unread.notes(source.name, found) if to_train else []
     # Only now, with the evidence of all columns, can an ambiguous one be read.
     columns = left_out | {position: pending.pop(position).finish(source, styles) for position in wanted}
 
+    by_key = {key: columns.pop(position) for key, position in keyed.items()}
     ordered = keep_sole_feature([columns[position] for position in sorted(columns)], source)
-    table = Table(source, spec, rules, id_text, canonical, representative, ordered, found, styles.known())
+    table = Table(
+        source, spec, rules, id_text, canonical, representative, ordered, found, styles.known(), by_key
+    )
+    if preprocessor is None:
+        _check_named(table)
     source.notes += preprocessor.surprises(table) if preprocessor else []
     return table
 
@@ -85,6 +98,27 @@ def _label_position(source: Source, *, required: bool) -> int | None:
     if source.label_name is None or not (required or source.header.matches(source.label_name)):
         return None
     return source.header.find(source.label_name, "label_column names")
+
+
+def _row_positions(source: Source, spec: TableSpec, label: int | None, *, required: bool) -> dict[str, int]:
+    """New rows need none of these columns. Labelled ones keep their weights, if they have any."""
+    header, named = source.header, spec.row_columns
+    if not required:
+        weight = spec.weight_column
+        named = {"weight_column": weight} if label is not None and weight and header.matches(weight) else {}
+    return {key: header.find(name, f"{key} names") for key, name in named.items()}
+
+
+def _check_named(table: Table) -> None:
+    for name in (name for names in table.spec.reasons.values() for name in names):
+        table.origin.header.find(name, "reasons names")
+    kinds = {column.name: column.kind for column in table.columns}
+    for name in table.directions:
+        if kinds.get(name, "category") == "category":
+            raise InputError(
+                f"{table.source}: monotone names {quoted(name)}, which is no feature with ordered values. "
+                "Remove it there, or make it a number in types."
+            )
 
 
 def _training_columns(
@@ -169,7 +203,8 @@ def _identify(source: Source, spec: TableSpec, rules: IdRules, text: list[pa.Arr
     ids = combine(text, rules)
     representative = representatives(group_ids(ids), spec.duplicates, refuse)
     kept = nullify(ids, representative != np.arange(len(ids)))
-    source.notes += id_notes(source.name, spec.duplicates, ids.null_count, kept.null_count - ids.null_count)
+    left_out = 0 if spec.duplicates == "keep" else kept.null_count - ids.null_count
+    source.notes += id_notes(source.name, spec.duplicates, ids.null_count, left_out)
     if len(ids) > FEW and (matches(ids[:1000], r"^[1-9]\d{14}0{2,}$").all()):
         source.notes.append(
             f"{source.name}: the IDs have only zeros after their 15th digit, as if a spreadsheet had rounded "

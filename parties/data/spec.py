@@ -1,6 +1,8 @@
 """What a job says about a table."""
 
 import codecs
+import datetime
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -13,7 +15,11 @@ from parties.errors import InputError, suggest
 from parties.options import Refusal, check_fields
 
 KINDS = ("number", "category", "boolean", "date")
+SHARES = ("names", "statistics", "coefficients", "reasons", "drift", "updates")
 ID_FORMATS = ("email", "phone", "hex")
+_DUPLICATES = ("error", "first", "last", "drop", "keep")
+_ROW_KEYS = ("weight_column", "validation_column", "time_column")
+_MODELLING_KEYS = (*_ROW_KEYS, "validation_from", "monotone", "reasons", "share")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _SYNONYMS = {
     **dict.fromkeys(("numeric", "numerical", "float", "int", "integer"), "number"),
@@ -68,7 +74,7 @@ class TableSpec:
 
     id_column: str | list[str] = "id"
     label_column: str | None = None
-    duplicates: str = "error"  # error | first | last | drop
+    duplicates: str = "error"  # error | first | last | drop | keep
     drop: str | list[str] = field(default_factory=list)
     types: dict[str, str] = field(default_factory=dict)  # column -> number | category | boolean | date
     missing: list[str | int | float] = field(default_factory=list)  # more spellings of "no value"
@@ -80,6 +86,13 @@ class TableSpec:
     header_row: _Row = None  # from 1
     date_order: str | None = None  # dmy | mdy | ymd
     rare_threshold: _Share = None  # the share of the rows under which a value is rare
+    weight_column: str | None = None
+    validation_column: str | None = None  # true marks a validation row
+    time_column: str | None = None
+    validation_from: str | float | None = None  # an ISO date, or the number of a period
+    monotone: dict[str, int] = field(default_factory=dict)  # column -> 1 or -1
+    reasons: dict[str, list[str]] = field(default_factory=dict)  # a reason's text -> its columns
+    share: list[str] = field(default_factory=list)  # what partners may learn: some of SHARES
 
     def __post_init__(self) -> None:
         ids = _words("id_column", self.id_column)
@@ -88,7 +101,7 @@ class TableSpec:
         self._set("id_column", ids[0] if isinstance(self.id_column, str | int) else ids)
         for key in ("drop", "missing", "not_missing"):
             self._set(key, _words(key, getattr(self, key)))
-        self._set("duplicates", _choice("duplicates", self.duplicates, ("error", "first", "last", "drop")))
+        self._set("duplicates", _choice("duplicates", self.duplicates, _DUPLICATES))
         if not isinstance(self.types, Mapping):
             raise InputError('types must map columns to kinds, as in types = {zip = "category"}.')
         kinds = {
@@ -98,13 +111,21 @@ class TableSpec:
         check_fields(self, "rare_threshold", "decimal", "header_row", "sheet")
         self._check_label()
         self._check_format()
+        self._check_rows()
+        self._check_modelling()
 
     @property
     def id_columns(self) -> list[str]:
         return [self.id_column] if isinstance(self.id_column, str) else self.id_column
 
+    @property
+    def row_columns(self) -> dict[str, str]:
+        """By their key, the columns that say how a row counts. None of them is a feature."""
+        return {key: name for key in _ROW_KEYS if (name := getattr(self, key)) is not None}
+
     def to_json(self) -> dict[str, object]:
-        return _STORED.dump(self)
+        stored = _STORED.dump(self)
+        return {k: v for k, v in stored.items() if k not in _MODELLING_KEYS or v not in (None, [], {})}
 
     @staticmethod
     def from_json(state: Mapping[str, object]) -> "TableSpec":
@@ -126,6 +147,39 @@ class TableSpec:
         self._set("label_column", str(self.label_column))
         if header_key(self.label_column) in map(header_key, self.id_columns):
             raise InputError(f"{quoted(self.label_column)} is both label_column and id_column. Change one.")
+
+    def _check_rows(self) -> None:
+        taken = [*self.id_columns, self.label_column or ""]
+        for key, name in self.row_columns.items():
+            if isinstance(name, bool) or not isinstance(name, str | int):
+                raise InputError(f"{key} must name one column.")
+            if header_key(str(name)) in map(header_key, taken):
+                raise InputError(f"{key} names {quoted(name)}, which has another role. Name another column.")
+            self._set(key, str(name))
+            taken.append(str(name))
+        if (start := self.validation_from) is None:
+            return
+        if self.time_column is None or self.validation_column is not None:
+            raise InputError("validation_from goes with time_column, and in place of validation_column.")
+        if isinstance(start, bool) or not isinstance(start, int | float) or not math.isfinite(start):
+            try:
+                self._set("validation_from", datetime.datetime.fromisoformat(str(start).strip()).isoformat())
+            except ValueError:
+                raise InputError(
+                    f'validation_from is {quoted(start)}. Give a date, as in "2025-07-01", or a number.'
+                ) from None
+
+    def _check_modelling(self) -> None:
+        self._set("share", [_choice("share", word, SHARES) for word in _words("share", self.share)])
+        if not isinstance(self.monotone, Mapping) or any(d not in (-1, 0, 1) for d in self.monotone.values()):
+            raise InputError("monotone must give columns 1 (rising) or -1 (falling), as in {income = -1}.")
+        self._set("monotone", {str(name): int(sign) for name, sign in self.monotone.items() if sign})
+        if not isinstance(self.reasons, Mapping):
+            raise InputError('reasons must give each text its columns, as in {"Arrears" = ["late_30"]}.')
+        self._set("reasons", {str(text): _words("reasons", names) for text, names in self.reasons.items()})
+        grouped = [header_key(name) for names in self.reasons.values() for name in names]
+        if len(set(grouped)) < len(grouped):
+            raise InputError("reasons lists a column twice. Give each column to one reason.")
 
     def _check_format(self) -> None:
         if self.separator is not None:
@@ -149,7 +203,8 @@ class TableSpec:
 _STORED = Schema(
     TableSpec,
     "id_column label_column duplicates drop types missing not_missing separator decimal encoding sheet "
-    "header_row date_order rare_threshold",
+    "header_row date_order rare_threshold weight_column validation_column time_column validation_from "
+    "monotone reasons share",
 )
 
 

@@ -1,4 +1,4 @@
-"""Questions about a job or its model: what each partner is worth, and what each level costs."""
+"""Questions about a job: what its columns hold, what each partner is worth, and what each level costs."""
 
 from vfl.lazy import submodules
 

@@ -162,6 +162,8 @@ class _Trainer:
         terms, changes = self.estimator.terms(), dict[str, Any](align=None, baseline=baseline)
         if not terms.early_stopping:
             changes["validation_fraction"] = 0.0
+        unneeded = {"folds": None, "calibration": False, "standard_errors": False}
+        changes |= {key: value for key, value in unneeded.items() if key in self.estimator.parameter_names()}
         if methods := getattr(terms, "methods", ()):
             changes["methods"] = [method for method in methods if not isinstance(method, Distill | Transfer)]
         with warnings.catch_warnings():

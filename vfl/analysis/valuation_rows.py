@@ -30,6 +30,17 @@ class Pool:
     """One party's table, from which parties with other rows and IDs are made."""
 
     def __init__(self, party: Holder, terms: Terms) -> None:
+        spec = party.spec
+        if (
+            spec.weight_column
+            or spec.validation_column
+            or spec.validation_from is not None
+            or spec.duplicates == "keep"
+        ):
+            raise InputError(
+                "Valuation holds out rows by their IDs, and counts each once. Remove weight_column, "
+                f'validation_column, validation_from and duplicates = "keep" from "{party.name}" for it.'
+            )
         self.party = party
         self.table: Table = load(
             party.data, party.spec, terms.ids, name=party.name, ids=party.ids, labels=party.labels

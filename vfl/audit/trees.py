@@ -260,7 +260,7 @@ def _attack_features(trial: Trial, model: Estimator, name: str) -> list[Finding]
         active, name, model.kept_[active]["x"][: trial.rows], truth, victim["columns"], granted
     )
     (told,) = (r for r in model.views_[active].records if (r.peer, r.name) == (name, boosting.COLUMNS.name))
-    columns = Columns(told.array[:, 0].astype(np.int64), told.array[:, 1] > 0)
+    columns = Columns(told.array[:, 0].astype(np.int64), told.array[:, 1] == 1)
     trees, evidence = _replay(model, active, name), dict[Attack, list[Guess]]()
     if trial.wanted(SIDES.name):
         evidence[SIDES] = sides(trees, len(rows), columns)

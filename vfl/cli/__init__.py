@@ -13,7 +13,7 @@ import typer
 import vfl
 from parties.errors import VflError
 
-_FIRST = ["demo", "check", "align", "train", "predict", "serve", "keygen"]
+_FIRST = ["demo", "check", "align", "profile", "train", "evaluate", "predict", "serve", "keygen"]
 
 
 def application(package: str = __name__) -> typer.Typer:

@@ -23,6 +23,10 @@ JobOption = Annotated[
 Fallback = Annotated[
     bool, typer.Option("--fallback", help="Score unmatched rows from the active party's columns alone.")
 ]
+Threshold = Annotated[
+    float | None,
+    typer.Option(metavar="T", help="Of two classes, predict the second from this probability on."),
+]
 PeerPythons = Annotated[
     list[Path] | None, typer.Option(metavar="PATH", help="An interpreter that has a peer. May be repeated.")
 ]

@@ -36,9 +36,10 @@ def command(
         raise InputError("--owner names the party whose defence is swept. Add --sweep, or leave it out.")
     swept = None if sweep is None else _parse(sweep)
     from vfl.audit import examine, examine_sweep
-    from vfl.audit.report import terminal, write_report
+    from vfl.audit.report import terminal
     from vfl.audit.report.page import page
     from vfl.jobs.job import read_job
+    from vfl.review.pages import write_report
 
     job = read_job(job_file)
     scope = auditing.scope(out, labels, known_rows, rows, skip, megabits, latency_ms)

@@ -32,7 +32,7 @@ def scope(
 ) -> dict[str, Any]:
     """The keywords of `vfl.audit.Scope`, but for the runner."""
     from vfl.audit import Knowledge, Link
-    from vfl.audit.report import check_folder
+    from vfl.review.pages import check_folder
 
     knowledge = Knowledge(labels=labels, rows_per_batch=known_rows)
     link = Link(megabits=megabits, latency_ms=latency_ms)

@@ -1,7 +1,7 @@
 """`vfl train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,21 +17,28 @@ def command(
     ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a finished model in DIR.")] = False,
     as_json: AsJson = False,
+    init: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Start from the model in this folder.")
+    ] = None,
 ) -> None:
     """Align the parties' rows, then train."""
     from parties.data.read.source import check_limits
     from parties.party import Holder
+    from vfl.estimators import load
     from vfl.jobs.job import read_job
     from vfl.jobs.report import summary
 
     job = read_job(job_file)
     with job.preparing(only):
         parties = job.parties(only)
+        start: dict[str, Any] = (
+            {"init": load(init, party=only)} if init and not (only and only == job.roster.dealer) else {}
+        )
     for party in parties if only is None else ():  # before a process is started for each
         if isinstance(party, Holder):
             check_limits(party.data, party.spec)
     model = job.estimator().fit(
-        parties, runner=job.runner(only), out=out, resume=resume, overwrite=overwrite, progress=True
+        parties, runner=job.runner(only), out=out, resume=resume, overwrite=overwrite, progress=True, **start
     )
     say(summary(model.report_, job.roster.active))
     for name in model.parts_:

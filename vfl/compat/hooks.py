@@ -30,6 +30,8 @@ class Feed:
     target: Any = None
     y: Any = None
     y_validation: Any = None
+    weights: Any = None
+    validation_weights: Any = None
 
     def batch(self, plan: Any, index: int, progress: float = 0.0) -> Any:
         return resolve_name("vfl.networks.learner:TrainingData").batch(self, plan, index, progress)

@@ -7,12 +7,13 @@ from vfl.estimators.base import Estimator
 from vfl.estimators.boost import SecureBoost
 from vfl.estimators.fedavg import FedAvg
 from vfl.estimators.networks import AggVFL, SplitVFL
+from vfl.estimators.scorecard import Scorecard
 from vfl.plan.registry import Registry
 from vfl.plan.terms import Modules
 from vfl.store.folders import PartyModel, load_runs
 
 MODELS: Registry[Estimator] = Registry(Estimator, "model", "vfl.models", key="model")
-MODELS.add(SplitVFL, AggVFL, SecureBoost, FedAvg)
+MODELS.add(SplitVFL, AggVFL, SecureBoost, FedAvg, Scorecard)
 estimator_class = MODELS.require
 
 

@@ -5,25 +5,24 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
-
-from parties.data import TableSpec
-from parties.errors import InputError, suggest
+from parties.errors import InputError
 from parties.net import Roster
 from parties.net.view import View
-from parties.party import ActiveParty, Holder, Party, PassiveParty
+from parties.party import Holder, Party
 from parties.runners import Observer, Program, Runner, Threads
-from parties.runners.local import LocalRunner
 from vfl.compat.families import ReleasedEstimator
-from vfl.estimators.parameters import Parameters, Settings, not_fitted
+from vfl.estimators.fitted import FittedModel, by_name, defense_classes
+from vfl.estimators.parameters import Parameters, Settings
 from vfl.estimators.progress import Warnings, watch
 from vfl.levels import LEVELS
+from vfl.methods import METHODS
+from vfl.networks.method import Method
 from vfl.plan.terms import Modules, Terms, alignment_terms
 from vfl.store.checkpoints import Checkpoints
 from vfl.store.folders import PartyModel, holds_model, load_part, save_parts
@@ -32,13 +31,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from vfl.plan.disclosure import Disclosure
-    from vfl.runtime.family import Family
-    from vfl.runtime.prediction import PredictSpec
-
-NewData = Mapping[str, Any] | Iterable[Party]  # each party's table by its name, or party objects
 
 
-class Estimator(Parameters, ReleasedEstimator):
+class Estimator(Parameters, FittedModel, ReleasedEstimator):
     """The base of every kind of model. Parameters are stored as given, and checked by `fit`.
 
     After `fit`: `metrics_` and `baseline_` (the active party alone) on the validation rows, `history_` with
@@ -48,21 +43,9 @@ class Estimator(Parameters, ReleasedEstimator):
     model: ClassVar[str]  # its name in a job file and a model folder
     terms_class: ClassVar[type[Terms]] = Terms
 
-    terms_: Terms
-    roster_: Roster
-    parts_: dict[str, PartyModel]  # those of the parties that ran here
     report_: dict[str, Any]
     views_: dict[str, View]  # with record=True
     kept_: dict[str, dict[str, Any]]
-    staged_: tuple[Estimator, ...]  # of a lone party whose training was stopped while it saved
-
-    @staticmethod
-    def load_family() -> Family:
-        """What trains and scores it. Import that in here, so that only a party's own process pays for it."""
-        raise NotImplementedError
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return bool(getattr(self, "parts_", None))
 
     def terms(self) -> Terms:
         """The parameters, checked."""
@@ -73,6 +56,10 @@ class Estimator(Parameters, ReleasedEstimator):
         settings = self.get_params() | {"model": self.model}
         settings["level"] = LEVELS.choose(settings["level"])
         settings["align"], settings["ids"] = alignment_terms(settings.get("align"), settings.get("id_format"))
+        if "methods" in settings and hasattr(self.terms_class, "methods"):
+            given = settings["methods"]
+            listed = given if isinstance(given, list | tuple) else [given]
+            settings["methods"] = tuple(m if isinstance(m, Method) else METHODS.choose(m) for m in listed)
         return settings
 
     def modules_for(self, name: str, roster: Roster) -> Modules:
@@ -90,6 +77,7 @@ class Estimator(Parameters, ReleasedEstimator):
         callbacks: Sequence[Observer] = (),
         progress: bool | None = None,
         record: bool = False,
+        init: Estimator | None = None,
     ) -> Self:
         """Aligns the parties' rows, then trains.
 
@@ -101,12 +89,35 @@ class Estimator(Parameters, ReleasedEstimator):
             callbacks: functions of a party's name and an event of `vfl.plan.events`. They only observe.
             progress: show progress on standard error; by default, in a terminal or notebook.
             record: keep every message of each party in `views_`.
+            init: an earlier model to start from. Its preprocessing is kept, and its weights or trees go on.
         """
+        return self._fit(
+            self.terms(), parties, runner, out, resume, overwrite, callbacks, progress, record, init
+        )
+
+    def _fit(
+        self,
+        terms: Terms,
+        parties: Iterable[Party],
+        runner: Runner | None,
+        out: str | os.PathLike[str] | None,
+        resume: bool,
+        overwrite: bool,
+        callbacks: Sequence[Observer],
+        progress: bool | None,
+        record: bool,
+        init: Estimator | None = None,
+        candidates: Sequence[Terms] = (),
+    ) -> Self:
         from vfl.runtime.dealer import dealer_program
         from vfl.runtime.session import TrainSpec
         from vfl.runtime.training import train_party
 
-        terms, runner, given = self.terms(), runner or Threads(), _by_name(parties)
+        runner, given = runner or Threads(), by_name(parties)
+        if not isinstance(init, Estimator | None):
+            raise InputError(
+                f"init is a {type(init).__name__}. Give a fitted model, as vfl.load(folder) does."
+            )
         if resume and out is None:
             raise InputError("resume=True needs out=, the folder of the run to go on with.")
         roster = runner.roster({name: party.role for name, party in given.items()})
@@ -115,13 +126,17 @@ class Estimator(Parameters, ReleasedEstimator):
         programs: dict[str, Program[Any]] = dict.fromkeys(given, partial(dealer_program, "train", record))
         for name, party in holders.items():
             own_terms, modules = terms.for_party(name == roster.active), self.modules_for(name, roster)
-            classes = _defense_classes(party.defenses)
+            classes = defense_classes(party.defenses)
             spec = TrainSpec(own_terms, party, modules, homes.get(name), resume, overwrite, record, classes)
+            searched = tuple(each.for_party(name == roster.active) for each in candidates)
+            spec = dataclasses.replace(spec, init=_first_part(init, name), candidates=searched)
             programs[name] = partial(train_party, self.load_family, spec)
         leader, shown = roster.active if roster.active in given else next(iter(given)), Warnings()
         with _offering_resume(homes.values()), watch(leader, [shown, *callbacks], progress) as observe:
             outcomes = runner.run(roster, programs, observe)
 
+        for name in holders if candidates else ():
+            terms = candidates[outcomes[name].part.report["search"]["best"]]
         modules = {name: party.bottom for name, party in holders.items()}
         modules.update(self.modules_for(roster.active, roster))
         self._adopt(terms, roster, {name: outcomes[name].part for name in holders}, modules, homes)
@@ -161,17 +176,6 @@ class Estimator(Parameters, ReleasedEstimator):
         report = self._own_part().report if parts else {"level": terms.level.name, "model": terms.model}
         self.report_ = {key: copy.deepcopy(value) for key, value in report.items() if key != "history"}
 
-    def part(self, name: str) -> PartyModel:
-        if name not in self.parts_:
-            raise InputError(f'This model has no part for a party "{name}". {suggest(name, self.parts_)}')
-        return self.parts_[name]
-
-    def _own_part(self) -> PartyModel:
-        """The active party's part where it is here."""
-        if not self.__sklearn_is_fitted__():
-            raise not_fitted(f"This {type(self).__name__} holds no model. Call fit first, or use vfl.load.")
-        return self.parts_.get(self.roster_.active) or next(iter(self.parts_.values()))
-
     @property
     def metrics_(self) -> dict[str, float]:
         return dict(self._own_part().report["metrics"])
@@ -190,114 +194,6 @@ class Estimator(Parameters, ReleasedEstimator):
     def disclosure_(self) -> Disclosure:
         return self._own_part().disclosure
 
-    def requests(
-        self, data: NewData, *, fallback: bool = False, record: bool = False
-    ) -> dict[str, PredictSpec]:
-        """What each party here needs to score its rows of `data`."""
-        from vfl.runtime.prediction import PredictSpec
-
-        self._own_part()
-        named = dict(data) if isinstance(data, Mapping) else _by_name(data)
-        named.pop(self.roster_.dealer or "", None)
-        requests = {}
-        for name, rows in named.items():
-            part, active = self.part(name), name == self.roster_.active
-            keys = (name, "head") if active else (name,)
-            modules = {key: self._modules[key] for key in keys if key in self._modules}
-            party, terms = reader(part, rows), self.terms_.for_party(active)
-            home = self._homes.get(name)
-            staged = (model for model in self.staged_ if model.roster_ == self.roster_)
-            others = tuple(model.requests({name: rows}, record=record)[name] for model in staged)
-            classes = _defense_classes(part.model.get("defenses", ()))
-            requests[name] = PredictSpec(
-                self.load_family, terms, part, party, modules, home, fallback, record, others, classes
-            )
-        return requests
-
-    def trained_by(self, roster: Roster) -> Estimator:
-        """This model; or, where only staged ones were trained by these parties, those."""
-        found = [model for model in (self, *self.staged_) if model.roster_ == roster]
-        if not found or found[0] is self:
-            return self
-        model = copy.copy(found[0])
-        model.staged_ = tuple(found[1:])
-        return model
-
-    def predict(
-        self,
-        data: NewData,
-        *,
-        runner: Runner | None = None,
-        fallback: bool = False,
-        progress: bool | None = None,
-        record: bool = False,
-    ) -> pd.DataFrame:
-        """Aligns afresh, and scores every row of the active party's table, in its order.
-
-        Args:
-            data: for each party a DataFrame, a path or `(array, ids)`; or party objects, as for `fit`.
-            fallback: score unmatched rows from the active party's columns alone.
-
-        Returns:
-            The ID columns, `status`, `prediction`, and `p_<class>` for each class, under the index of the
-            active party's DataFrame. It has no rows on a host where the active party does not run.
-        """
-        import pandas as pd
-
-        from vfl.runtime.dealer import dealer_program
-        from vfl.runtime.prediction import predict_party
-
-        self._own_part()
-        runner = runner or Threads()
-        model = self.trained_by(getattr(runner, "everyone", self.roster_))  # `Hosts` has a roster of its own
-        requests, roster = model.requests(data, fallback=fallback, record=record), model.roster_
-        programs: dict[str, Program[Any]] = {name: partial(predict_party, r) for name, r in requests.items()}
-        if isinstance(runner, LocalRunner):
-            self.check_complete(requests)
-            if roster.dealer:
-                programs[roster.dealer] = partial(dealer_program, "predict", record)
-        elif runner.roster({name: request.party.role for name, request in requests.items()}) != roster:
-            raise InputError(f"This model was trained by {', '.join(roster.names)}. Name the same parties.")
-        with watch(
-            roster.active if roster.active in requests else next(iter(requests)), (), progress
-        ) as observe:
-            outcomes = runner.run(roster, programs, observe)
-        if record:
-            self.prediction_views_ = {name: outcome.view for name, outcome in outcomes.items()}
-        return outcomes[roster.active].frame if roster.active in requests else pd.DataFrame()
-
-    def predict_alone(self, name: str, rows: Any) -> pd.DataFrame:
-        """Scores a table with the model of one party's own columns. No partner takes part.
-
-        The active party has one from `distill` or as its baseline, and a passive party from `transfer`.
-        """
-        from vfl.runtime.prediction import score_frame
-
-        request = self.requests({name: rows}, fallback=True)[name]
-        target = request.part.target or request.part.model.get("alone_target")
-        part = dataclasses.replace(request.part, target=target)
-        if (model := dataclasses.replace(request, part=part).local_model()) is None:
-            raise InputError(
-                f'"{name}" has no model of its own. '
-                f'Train with methods = [{{ kind = "transfer", to = ["{name}"] }}].'
-            )
-        table = request.read()
-        return score_frame(part, table, np.arange(len(table)), np.zeros(len(table), bool), None, model)
-
-    def scores_at(self, name: str | None) -> bool:
-        """Whether `predict` returns scores where only this party runs; None stands for all parties."""
-        return name in (None, self.roster_.active)
-
-    def check_complete(self, requests: Mapping[str, PredictSpec]) -> None:
-        """Refuses to run all parties here while one lacks its part or its rows."""
-        for name in self.roster_.holders:
-            if name not in self.parts_:
-                raise InputError(
-                    f'The part of "{name}" is not here. Run each party on its own host, with --as.'
-                )
-            if name not in requests:
-                raise InputError(f'Scoring needs the rows of "{name}" too. Give them: --data {name}=FILE.')
-
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes each party's part to `folder/<party>/`. Another run's model stays, unless `overwrite`."""
         run_id = self._own_part().run_id
@@ -315,6 +211,13 @@ class Estimator(Parameters, ReleasedEstimator):
         save_parts(self.parts_, Path(folder))
 
 
+def _first_part(init: Estimator | None, name: str) -> PartyModel | None:
+    if init is None:
+        return None
+    init._own_part()
+    return init.part(name)
+
+
 @contextmanager
 def _offering_resume(homes: Iterable[Path]) -> Iterator[None]:
     """Adds a note to whatever breaks a run that has left checkpoints. Wrong input has a remedy of its own."""
@@ -328,44 +231,3 @@ def _offering_resume(homes: Iterable[Path]) -> Iterator[None]:
                 "(resume=True in Python), at every party."
             )
         raise
-
-
-def _defense_classes(defenses: Sequence[object]) -> tuple[type, ...]:
-    if not defenses:
-        return ()
-    from vfl.defenses import DEFENSES  # which imports torch
-
-    return DEFENSES.classes_of(defenses)
-
-
-def _by_name(parties: Iterable[Party]) -> dict[str, Party]:
-    named: dict[str, Party] = {}
-    for party in [parties] if isinstance(parties, Party) else parties:
-        if not isinstance(party, Party):
-            raise InputError(
-                f"Expected a list of parties, and found a {type(party).__name__}. "
-                "Wrap each table in vfl.ActiveParty or vfl.PassiveParty."
-            )
-        if party.name.casefold() in map(str.casefold, named):  # names become folders
-            raise InputError(f'Two parties are named "{party.name}". Give each its own name.')
-        named[party.name] = party
-    return named
-
-
-@dataclasses.dataclass(frozen=True)
-class NewRows:
-    """A file to score, with a job's keys for reading it."""
-
-    data: Path
-    keys: Mapping[str, Any]
-
-
-def reader(part: PartyModel, rows: Any) -> Holder:
-    """A party that reads `rows` the way it read its training table, unless their keys say otherwise."""
-    if isinstance(rows, Holder):
-        return rows
-    rows, keys = (rows.data, rows.keys) if isinstance(rows, NewRows) else (rows, {})
-    data, ids = rows if isinstance(rows, tuple) else (rows, None)
-    kind = ActiveParty if part.name == part.roster.active else PassiveParty
-    reading = dataclasses.asdict(TableSpec.from_json(part.reading))
-    return kind(part.name, data, ids=ids, **{"match_columns": part.match_columns, **reading, **keys})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from parties.errors import InputError
@@ -47,6 +47,10 @@ class SecureBoost(Estimator):
         align: how IDs are matched: the keys of a job's `[align]` table, as a dict.
         id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
         random_state: seeds each tree's sample of rows and columns.
+        methods: `["select_features"]`, as for networks; trees take no other.
+        folds: also cross-validate on this many parts of the training rows, for `report_["cross_validation"]`.
+        calibration: fit the probabilities to the validation rows, as class weights call for.
+        threshold: of two classes, predict the second from this probability on; by default 0.5.
     """
 
     model = "boost"
@@ -83,6 +87,10 @@ class SecureBoost(Estimator):
         align: Any = None,
         id_format: str | None = None,
         random_state: int = 0,
+        methods: Sequence[Any] = (),
+        folds: int | None = None,
+        calibration: bool = False,
+        threshold: float | None = None,
     ) -> None:
         self._store(locals())
 
@@ -117,3 +125,14 @@ class SecureBoost(Estimator):
             by_column(self.parts_, self.roster_), columns=["party", "column", "splits", "gain"]
         )
         return frame.sort_values(["gain", "splits"], ascending=False, kind="stable", ignore_index=True)
+
+    def _variables(self) -> dict[str, pd.DataFrame]:
+        part = self._own_part()
+        if part.name != self.roster_.active:
+            return {}
+        columns = self.column_importance_.set_index("column")
+        columns = columns[columns.pop("party") == part.name]
+        return {
+            "Splits and share of the gain, by party": self.importance_,
+            f"The same for {part.name}": columns,
+        }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
@@ -11,7 +12,8 @@ from parties.errors import InputError
 from parties.net import Roster
 from parties.party import Party
 from parties.runners import Runner
-from vfl.estimators.base import Estimator, NewData
+from vfl.estimators.base import Estimator
+from vfl.estimators.fitted import NewData
 from vfl.estimators.parameters import Settings
 from vfl.estimators.progress import watch
 from vfl.horizontal import ClientPrivacy, Devices, Population
@@ -28,8 +30,12 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
+    from parties.data import Table
     from vfl.horizontal.simulation import Simulation
+    from vfl.objectives.losses import Scores
+    from vfl.review.observing import Observed
     from vfl.runtime.family import Family
+    from vfl.runtime.prediction import PredictSpec
 
 _OPTIMIZERS = ("client_optimizer", "server_optimizer")
 
@@ -172,8 +178,8 @@ class FedAvg(Estimator):
     def scores_at(self, name: str | None) -> bool:
         return True
 
-    def predict_alone(self, name: str, rows: Any) -> pd.DataFrame:
-        return self.predict({name: rows})
+    def predict_alone(self, name: str, rows: Any, *, threshold: float | None = None) -> pd.DataFrame:
+        return self.predict({name: rows}, threshold=threshold)
 
     def predict(
         self,
@@ -183,6 +189,8 @@ class FedAvg(Estimator):
         fallback: bool = False,
         progress: bool | None = None,
         record: bool = False,
+        threshold: float | None = None,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """Scores every row of one table, in its order. No partner takes part, so the options change nothing.
 
@@ -190,8 +198,29 @@ class FedAvg(Estimator):
             data: `{silo: table}`, to read the table as that silo read its own, or just the table. Of several
                 silos' tables the active party's is scored, as for any model.
         """
+        from vfl.runtime.output import score_frame
+
+        if explain:
+            raise InputError("A FedAvg model has no parties' columns to tell apart. Explain its module_.")
+        request, table, scores = self._score_alone(data)
+        part = dataclasses.replace(request.part, terms=self._cutting_at(threshold)._own_part().terms)
+        return score_frame(part, table, np.arange(len(table)), np.ones(len(table), bool), scores)
+
+    def _observe(self, data: Any, segment: str | None, *options: Any) -> Observed:
+        from vfl.review.observing import Observed, labelled_rows
+
+        request, table, scores = self._score_alone(data)
+        return Observed(
+            labelled_rows(request.part, table, np.arange(len(table)), scores, segment),
+            {},
+            len(table),
+            len(table),
+            table.source,
+        )
+
+    def _score_alone(self, data: Any) -> tuple[PredictSpec, Table, Scores]:
         from vfl.horizontal.silos import family
-        from vfl.runtime.prediction import score_frame
+        from vfl.runtime.output import Decisions
 
         if not isinstance(data, Mapping | list | Party):
             data = {self._own_part().name: data}
@@ -204,9 +233,8 @@ class FedAvg(Estimator):
         with watch(name, (), False) as observe:
             for note in table.notes + ignored * (len(requests) > 1):
                 observe(name, Notice(note))
-        rows = np.arange(len(table))
-        scores = family.local_model(part, self._modules.get("module"))(table, rows)
-        return score_frame(part, table, rows, np.ones(len(rows), bool), scores)
+        scores = family.local_model(part, self._modules.get("module"))(table, np.arange(len(table)))
+        return requests[name], table, Decisions.of(part).calibrated(scores)
 
 
 def _refuse_masked_compression(level: Any) -> None:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 from parties.errors import InputError
 from parties.net import Roster
 from vfl.estimators.base import Estimator
-from vfl.estimators.parameters import Settings
 from vfl.methods import METHODS
-from vfl.networks.method import Method
 from vfl.plan.level import Level
 from vfl.plan.options import OptionTable
 from vfl.plan.terms import AdditiveTerms, Modules, NetworkTerms
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from vfl.runtime.family import Family
 
 
@@ -28,13 +28,6 @@ class _Network(Estimator):
 
         return family
 
-    def _settings(self) -> Settings:
-        settings = super()._settings()
-        given = settings["methods"]
-        listed = given if isinstance(given, list | tuple) else [given]
-        methods = (m if isinstance(m, Method) else METHODS.choose(m) for m in listed)
-        return settings | {"methods": tuple(methods)}
-
     @classmethod
     def restored(cls, terms: dict[str, Any], *rest: Any) -> Self:
         # A user's own method did its work in training, and a folder holds no code.
@@ -42,7 +35,26 @@ class _Network(Estimator):
         return super().restored({**terms, "methods": known}, *rest)
 
 
-class AggVFL(_Network):
+class LinearModel(_Network):
+    """What aggVFL and a scorecard have in common."""
+
+    def coefficients(self, party: str) -> pd.DataFrame:
+        """By feature: one party's `coefficient`, `std_error` and `p_value`, in the units of its columns.
+
+        They come from that party's own part where it is here, and else from what it shared in training.
+        """
+        from vfl.review.variables import coefficients
+
+        self._own_part()
+        return coefficients(self.parts_, party)
+
+    def _variables(self) -> dict[str, pd.DataFrame]:
+        from vfl.review.variables import known_coefficients
+
+        return known_coefficients(self._own_part())
+
+
+class AggVFL(LinearModel):
     """A model in which each party's bottom gives logits or values, and their sum is the prediction.
 
     With the default bottoms this is linear or logistic regression on the joined columns.
@@ -66,6 +78,10 @@ class AggVFL(_Network):
         id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
         methods: training methods from `vfl.methods`, as objects, kinds or tables.
         random_state: orders the batches and, with each party's own data, seeds its weights.
+        folds: also cross-validate on this many parts of the training rows, for `report_["cross_validation"]`.
+        calibration: fit the probabilities to the validation rows, as class weights call for.
+        threshold: of two classes, predict the second from this probability on; by default 0.5.
+        standard_errors: work them out for `coefficients`. By default up to plain P2, for few features.
     """
 
     model = "agg"
@@ -92,6 +108,10 @@ class AggVFL(_Network):
         id_format: str | None = None,
         methods: Sequence[Any] = (),
         random_state: int = 0,
+        folds: int | None = None,
+        calibration: bool = False,
+        threshold: float | None = None,
+        standard_errors: bool | None = None,
     ) -> None:
         self._store(locals())
 
@@ -122,6 +142,9 @@ class SplitVFL(_Network):
         id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
         methods: training methods from `vfl.methods`, as objects, kinds or tables.
         random_state: orders the batches and, with each party's own data, seeds its weights.
+        folds: also cross-validate on this many parts of the training rows, for `report_["cross_validation"]`.
+        calibration: fit the probabilities to the validation rows, as class weights call for.
+        threshold: of two classes, predict the second from this probability on; by default 0.5.
     """
 
     model = "split"
@@ -151,6 +174,9 @@ class SplitVFL(_Network):
         id_format: str | None = None,
         methods: Sequence[Any] = (),
         random_state: int = 0,
+        folds: int | None = None,
+        calibration: bool = False,
+        threshold: float | None = None,
     ) -> None:
         self._store(locals())
 

@@ -11,12 +11,9 @@ from rich.console import Console
 from parties.runners import Observer
 from vfl.plan.disclosure import summary_text
 from vfl.plan.events import Disclosed, Epoch, Notice, Progress
+from vfl.plan.events import VflWarning as VflWarning
 
 _LINES = 10  # where there is no terminal, at most this many epochs get a line
-
-
-class VflWarning(UserWarning):
-    """Something about a party's data or run that its user should know."""
 
 
 class Warnings(list[str]):

@@ -115,7 +115,7 @@ def align_party(spec: AlignSpec, net: Network) -> Outcome:
         agreed = {"align": to_json(terms), "ids": to_json(spec.rules), "count_only": spec.count_only}
         agreed |= id_terms(len(party.spec.id_columns), exact=terms.method != "fuzzy")
         workers = stack.enter_context(open_party(net, party, "align", agreed, folder=spec.folder)).workers
-        call_dealer(net, needed=False)
+        call_dealer(net, runs=0)
         net.notify(Progress("Aligning"))
         if spec.count_only:
             common, method = psi.count(net, table.ids, terms, workers), "ecdh"

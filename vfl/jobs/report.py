@@ -25,6 +25,8 @@ def summary(report: Mapping[str, Any], active: str) -> str:
     for key, value in report["metrics"].items():
         alone = f", against {_figure(baseline[key])} for {who} alone" if key in baseline else ""
         lines.append(f"  validation {TITLES.get(key, key)}: {_figure(value)}{alone}")
+    for key, values in report.get("cross_validation", {}).items():
+        lines.append(f"  {TITLES.get(key, key)} of each fold: {', '.join(map(_figure, values))}")
     for key, value in report.get("distilled", {}).items():
         lines.append(f"  the distilled model's {TITLES.get(key, key)}: {_figure(value)}")
     return "\n".join(lines)

@@ -5,14 +5,19 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from parties.data import write_csv
 from parties.errors import InputError
 from parties.runners import Processes, Runner
 from vfl.estimators import load
-from vfl.estimators.base import Estimator, NewRows
+from vfl.estimators.base import Estimator
+from vfl.estimators.fitted import NewRows
 from vfl.jobs.job import Job, read_job
 from vfl.runtime.dealer import dealer_program
+
+if TYPE_CHECKING:
+    from vfl.review.evaluation import Evaluation
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,8 @@ def predict_files(
     *,
     fallback: bool,
     alone: bool,
+    explain: bool = False,
+    threshold: float | None = None,
 ) -> dict[str, int]:
     """Writes the scores, if this machine gets any. Returns the number of rows of each status."""
     with job.preparing(only) if job and not alone else nullcontext():
@@ -65,18 +72,47 @@ def predict_files(
         scores_here = alone or setup.model.scores_at(only)
         if alone and len(setup.parties) != 1:
             raise InputError("--alone scores one party's file. Give one --data NAME=FILE.")
+        if alone and explain:
+            raise InputError("--explain is for scores that the parties make together. Remove it, or --alone.")
         if scores_here and out is None:
             raise InputError("Say where the scores go: --out scores.csv.")
         if out and any(out.resolve() == Path(party.data).resolve() for party in setup.parties.values()):
             raise InputError(f"--out {out} is also an input file. Write the scores to another.")
+    # A user's own kind of model may take neither.
+    asked: dict[str, Any] = ({"explain": True} if explain else {}) | (
+        {} if threshold is None else {"threshold": threshold}
+    )
     if alone:
-        scores = setup.model.predict_alone(*next(iter(setup.parties.items())))
+        scores = setup.model.predict_alone(*next(iter(setup.parties.items())), **asked)
     else:
-        scores = setup.model.predict(setup.parties, runner=setup.runner, fallback=fallback, progress=True)
+        scores = setup.model.predict(
+            setup.parties, runner=setup.runner, fallback=fallback, progress=True, **asked
+        )
     if not (scores_here and out):
         return {}
     write_csv(scores, out)
     return {str(status): int(count) for status, count in scores["status"].value_counts().items()}
+
+
+def evaluate_files(
+    folder: Path,
+    data: Sequence[str],
+    out: Path | None,
+    job: Job | None,
+    only: str | None,
+    *,
+    segment: str | None,
+    threshold: float | None,
+) -> "Evaluation":
+    from vfl.review.pages import check_folder
+
+    with job.preparing(only) if job else nullcontext():
+        setup = deploy(folder, data, job, only)
+        if out and setup.model.scores_at(only):
+            check_folder(out)
+    return setup.model.evaluate(
+        setup.parties, segment=segment, threshold=threshold, runner=setup.runner, progress=True
+    )
 
 
 def _files(data: Sequence[str]) -> dict[str, Path]:

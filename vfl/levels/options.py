@@ -161,6 +161,10 @@ class P3(_OnShares):
     tagline = "Secret shares; weights opened at the end"
     opens_final_weights = True
 
+    @property
+    def for_trials(self) -> Level:
+        return P4(momentum=self.momentum, key_bits=self.key_bits) if type(self) is P3 else self
+
 
 @dataclass(frozen=True, kw_only=True)
 class P4(_OnShares):

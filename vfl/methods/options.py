@@ -21,9 +21,12 @@ from vfl.plan.registry import Registry
 if TYPE_CHECKING:
     from parties.net import Roster
     from vfl.methods.local.student import StudentConfig
+    from vfl.methods.select_features import FeatureSelection
     from vfl.networks.stages import Built, Prepared, Trained
     from vfl.plan.disclosure import Fact
     from vfl.plan.terms import NetworkTerms
+    from vfl.runtime.rows import RowSplit
+    from vfl.runtime.session import TrainingSession
 
 Widths = tuple[Annotated[int, Field(ge=1, le=4096)], ...]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -157,10 +160,13 @@ class SelectFeatures(_BuiltIn):
     keep: Count | None = None
     bins: Annotated[int, Field(ge=2, le=64)] = 10
 
-    def hooks(self) -> Hooks:
+    def hooks(self) -> FeatureSelection:
         from vfl.methods.select_features import FeatureSelection
 
         return FeatureSelection(self.significance, self.threshold, self.keep, self.bins)
+
+    def select(self, session: TrainingSession, rows: RowSplit) -> RowSplit:
+        return self.hooks().select(session, rows)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -114,7 +114,10 @@ class SampleSelection(Hooks):
         if self.by == "class" and data.y is not None and y is not None:  # weights restore their frequencies
             sizes, kept = (np.bincount(each, minlength=stage.loss.classes).clip(1) for each in (data.y, y))
             stage = replace(stage, loss=stage.loss.weighted(sizes / kept * count / rows))
-        return replace(stage, data=replace(data, x=data.x[drawn], y=y)).reporting(selected_rows=count)
+        weights = None if data.weights is None else data.weights[torch.tensor(drawn)]
+        return replace(stage, data=replace(data, x=data.x[drawn], y=y, weights=weights)).reporting(
+            selected_rows=count
+        )
 
     def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:
         drawn = f"Which training rows were selected ({self.fraction:.0%} of them)"

@@ -130,19 +130,21 @@ class SharedModel:
         weights: Shared,
         inputs: Mapping[str, Shared],
         y: Shared,
-        row_weights: Shared,
+        row_weights: Shared | None,
         opened: bool = False,
     ) -> Shared:
         """The loss's gradient, summed over rows. `y` is one-hot where there are more than two classes."""
         one = _Pass(self, mpc, weights)
         outputs = one.forward(inputs)
         if self.link == "identity":
-            return one.backward(mpc.add(outputs, -y), opened)
-        if self.link == "sigmoid":
-            scores = functions.sigmoid(mpc, outputs, mpc.precision.link_degree)
+            errors = mpc.add(outputs, -y)
+            if row_weights is not None:
+                errors = mpc.truncate(errors, mpc.precision.gradients).bounded()
         else:
-            scores = functions.softmax(mpc, outputs)
-        return one.backward(mpc.multiply(row_weights, mpc.add(scores, -y).within(1.5)), opened)
+            is_binary, degree = self.link == "sigmoid", mpc.precision.link_degree
+            scores = functions.sigmoid(mpc, outputs, degree) if is_binary else functions.softmax(mpc, outputs)
+            errors = mpc.add(scores, -y).within(1.5)
+        return one.backward(errors if row_weights is None else mpc.multiply(row_weights, errors), opened)
 
 
 class _Pass:

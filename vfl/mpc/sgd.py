@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl.mpc.arithmetic import Arithmetic
+from vfl.mpc.comparison import below
 from vfl.mpc.fixed import Shared
 from vfl.mpc.functions import sign
 
@@ -28,6 +29,15 @@ class Sgd:
             gradient += sign(mpc, weights).times(self.l1, RATE_BITS)
         velocity = mpc.rescale(velocity.times(self.momentum, RATE_BITS) + gradient)
         return weights - mpc.rescale(velocity.times(rate, RATE_BITS)), velocity
+
+
+def clamp(mpc: Arithmetic, weights: Shared, chosen: NDArray[np.bool_]) -> Shared:
+    """The weights, with zero for each chosen one that is negative."""
+    if not chosen.any():
+        return weights
+    part, words = weights[:, chosen], weights.words.copy()
+    words[:, chosen] -= mpc.select(below(mpc, mpc.split(part.bounded()), [0.0]), part)[0].words
+    return weights.like(words)
 
 
 def half_cosine(progress: float) -> float:

@@ -5,6 +5,7 @@ Reveals:  the kind of task, and the kinds and sizes of every party's trained lay
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Json, Message
 from vfl.defenses.chain import DefenseChain
-from vfl.networks import checkpoint1, long_links
+from vfl.networks import checkpoint1, linear, long_links, scorecard
 from vfl.networks.learner import TrainingData
 from vfl.networks.modules.layers import shapes_of
 from vfl.networks.modules.model import Model
@@ -23,8 +24,10 @@ from vfl.networks.stages import Prepared
 from vfl.objectives.losses import Loss, Task, loss_for
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Plan, make_plan
+from vfl.plan.level import built_in_levels
 from vfl.plan.shapes import LayerShapes, ModelShapes
-from vfl.plan.terms import NetworkTerms
+from vfl.plan.terms import NetworkTerms, ScorecardTerms
+from vfl.runtime.division import effective_rows
 from vfl.runtime.rows import common_rows
 from vfl.runtime.session import TrainingSession
 from vfl.store import schemas
@@ -47,14 +50,18 @@ _LEAST_CURVATURE, _LARGEST_SCALE = 0.05, 100.0  # the first is that of a class w
 def prepare(session: TrainingSession, defense_chain: DefenseChain) -> Prepared:
     """Aligns, and prepares this party's rows."""
     net, spec, terms = session.net, session.spec, cast(NetworkTerms, session.spec.terms)
-    rows = common_rows(session, rarity(terms, net.roster, spec.party, spec.modules))
+    refine = partial(scorecard.bin_rows, session, terms) if isinstance(terms, ScorecardTerms) else None
+    rows = common_rows(session, rarity(terms, net.roster, spec.party, spec.modules), refine)
     x, x_validation = (
         rows.common.features(rows.preprocessor, session.table, indices, spec.folder)
         for indices in (rows.train, rows.validation)
     )
     trained, held_out = (
         [array for array in arrays if array is not None]
-        for arrays in ((x, rows.y_train), (x_validation, rows.y_validation))
+        for arrays in (
+            (x, rows.y_train, rows.weights),
+            (x_validation, rows.y_validation, rows.validation_weights),
+        )
     )
     seed, _ = session.begin(np.array(x.shape), *trained, held_out=held_out)
     y = None
@@ -63,7 +70,8 @@ def prepare(session: TrainingSession, defense_chain: DefenseChain) -> Prepared:
         net.broadcast(GOAL, goal)
     elif not 0 < (goal := net.active.recv(GOAL)).outputs <= MAX_OUTPUTS:
         raise net.active.broke_protocol("its number of classes is out of range")
-    data = TrainingData(x, x_validation, rows.target, y, rows.y_validation)
+    weights = None if rows.weights is None else torch.tensor(rows.weights / rows.weights.mean()).float()
+    data = TrainingData(x, x_validation, rows.target, y, rows.y_validation, weights, rows.validation_weights)
     return Prepared(
         session=session,
         terms=terms,
@@ -86,12 +94,12 @@ def weigh_classes(stage: Prepared) -> Prepared:
 
 
 def choose_defaults(stage: Prepared) -> Prepared:
-    """On shares, the modules that the user left open follow from what a long link can bear."""
-    if not stage.terms.level.on_shares:
-        return stage
+    """The modules that the user left open suit an exact linear fit, or on shares a long link."""
     stored = stage.session.settled.plan
     is_recent = schemas.PLAN.parse(stored).is_recent if stored else not stage.session.resumes_format_1
-    return long_links.adapt(stage, is_recent)
+    if stage.terms.converges and is_recent:
+        return linear.condition(stage)
+    return long_links.adapt(stage, is_recent) if stage.terms.level.on_shares else stage
 
 
 def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
@@ -128,8 +136,22 @@ def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
         _paced_loss(stage, plan),
         stage.defense_chain,
         stage.head,
+        _heaviest_row(stage),
+        stage.constrained,
     )
     return context, plan, exposed
+
+
+def _heaviest_row(stage: Prepared) -> float | None:
+    if not stage.rows.told.is_weighted:
+        return None
+    if stage.terms.level.name not in built_in_levels():
+        raise InputError(f"The level {stage.terms.level.name} may ignore weights. Remove weight_column.")
+    if (weights := stage.data.weights) is not None and len(weights) == len(stage.data.x):
+        return float(weights.max())
+    if stage.net.is_active:
+        raise InputError("A method changed the training rows, and not their weights. Remove weight_column.")
+    return 1.0
 
 
 def _paced_loss(stage: Prepared, plan: Plan) -> Loss:
@@ -141,7 +163,7 @@ def _paced_loss(stage: Prepared, plan: Plan) -> Loss:
     is_tuned = terms.learning_rate or terms.l1 or terms.weight_decay is not None
     if y is None or not terms.level.shares_optimizer or is_tuned or not plan.is_recent:
         return loss
-    weights = loss.row_weights(y.numpy())
+    weights = stage.loss_weights
     curvature = weights.mean() * loss.hessian(loss.start(y.numpy(), weights)[None]).max()
     scale = min(_LEAST_CURVATURE / curvature, _LARGEST_SCALE / loss.largest_weight)
     return loss.weighted(np.full(loss.classes, scale)) if scale > 1 else loss
@@ -156,7 +178,12 @@ def _plan(stage: Prepared, shapes: ModelShapes) -> Plan:
         plan = checkpoint1.plan(terms, roster, shapes, rows, defaults)
     else:
         defaults = long_links.stock_defaults(terms, shapes, rows) if stage.is_stock else defaults
-        plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
+        grouping = stage.rows.grouping
+        if rows != len(stage.rows.train) and (terms.folds or stage.rows.common.has_repeats):
+            raise InputError(
+                'A method that selects rows does not go with folds or duplicates = "keep". Remove one.'
+            )
+        plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults, grouping)
     settled.plan = schemas.PLAN.dump(plan)
     return plan
 
@@ -167,15 +194,31 @@ def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[
     if not (net.is_active or terms.level.on_shares):
         return []
     classes = [] if y is None or not shapes.loss.classes else torch.bincount(y).tolist()
-    found = exposures(terms, net.roster, shapes, plan, classes)
+    plan = _as_counted(stage, plan)
+    found = exposures(terms, net.roster, shapes, plan, classes, stage.rows.opened_counts)
     exposed = [text for name, text in found.items() if name != net.name]
     if terms.allow_small_batches:
         return exposed
     plain = plain_widths(terms, net.roster, shapes)
     for name in sorted(plain.keys() - {net.name}, key=lambda name: -plain[name]):
-        check_batch_rule(plan, name, plain[name])
+        check_batch_rule(plan, name, plain[name] * (1 + terms.searched), terms.folds)
     stage.session.warn(exposed)
     return exposed
+
+
+def _as_counted(stage: Prepared, plan: Plan) -> Plan:
+    """The plan with the worth of its poorest batch, which only the holder of the weights can tell."""
+    common, weights = stage.rows.common, stage.data.weights
+    if weights is None and not common.has_repeats:
+        return plan
+    ids = common.ids(stage.rows.train) if common.has_repeats else np.arange(plan.rows)
+    batches = map(plan.batch, range(plan.batches if stage.terms.level.gradient_receivers else 0))
+    each = [effective_rows(None if weights is None else weights[rows].numpy(), ids[rows]) for rows in batches]
+    if not any(each):
+        return replace(
+            plan, worth=effective_rows(None if weights is None else weights.numpy(), ids) / plan.rows
+        )
+    return replace(plan, worth=min(1.0, min(filter(None, each)) / plan.smallest_batch))
 
 
 def _check_sizes(terms: NetworkTerms, outputs: int, bottoms: dict[str, LayerShapes]) -> None:

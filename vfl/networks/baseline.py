@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vfl.defenses.chain import DefenseChain
 from vfl.networks import learner
+from vfl.networks.linear import keeping_signs
 from vfl.networks.modules.model import Model, check_finite
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.role import Batch, Role
@@ -22,8 +23,7 @@ class _Baseline(Role):
     """A role that sends nothing. Its whole model is `model.bottom`."""
 
     def step(self, batch: Batch) -> float:
-        assert batch.y is not None
-        loss = self.context.loss.mean(self.model.embed(batch.x), batch.y)
+        loss = batch.mean_loss(self.context.loss, self.model.embed(batch.x))
         check_finite(loss, "the loss")
         if loss.requires_grad:
             torch.autograd.backward(loss)
@@ -58,5 +58,10 @@ def train_baseline(stage: Built) -> tuple[nn.Module, Metrics]:
             stage.context, model=model, terms=terms, loss=stage.loss, defense_chain=DefenseChain()
         )
     )
-    learner.train(role, stage.data, plan, EpochTracker(terms, plan.epochs))
+    learner.train(
+        keeping_signs(role, stage.constrained.get(stage.net.name, 0)),
+        stage.data,
+        plan,
+        EpochTracker(terms, plan.epochs),
+    )
     return model.bottom, reported(learner.validate(role, stage.data))

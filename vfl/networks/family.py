@@ -8,25 +8,28 @@ from parties.errors import InputError
 from parties.net import Roster
 from parties.party import Holder
 from vfl.compat.hooks import hooks_of
-from vfl.networks import learner, prediction
+from vfl.networks import inference, learner, linear, prediction, scorecard
 from vfl.networks.assembly import build, choose_defaults, prepare, weigh_classes
 from vfl.networks.baseline import train_baseline
 from vfl.networks.defending import Defended, chain_of, check_defenses, disclose_defenses
 from vfl.networks.method import Hooks, Method
 from vfl.networks.modules.building import DEFAULT_HEAD, stand_in
-from vfl.networks.modules.layers import flatten, split_frozen
+from vfl.networks.modules.layers import describe, flatten, split_frozen
 from vfl.networks.role import ModuleDesign, protocol_of
 from vfl.networks.stages import Built, Prepared, Trained
 from vfl.objectives.metrics import Metrics
-from vfl.plan.batch_rule import least_rows, widths
+from vfl.plan.batch_rule import equations, least_rows
 from vfl.plan.batches import Plan
 from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, Topic, active_learns, limits
 from vfl.plan.events import Progress
-from vfl.plan.terms import Modules, NetworkTerms
+from vfl.plan.options import to_json
+from vfl.plan.terms import AdditiveTerms, Modules, NetworkTerms, ScorecardTerms
 from vfl.runtime.loop import EpochTracker
 from vfl.runtime.rows import check_roles, disclose_rows
 from vfl.runtime.session import Fitted, TrainingSession
 from vfl.runtime.undertraining import few_steps, poor_result
+from vfl.store import schemas
+from vfl.store.folders import PartyModel
 
 scorer = prediction.NetworkScorer
 local_model = prediction.local_model
@@ -44,6 +47,12 @@ def check(terms: NetworkTerms, roster: Roster, party: Holder, modules: Modules) 
         )
     if terms.align.top_k > 1 and not terms.level.exchanges_plainly:
         raise InputError('One-to-many linkage (top_k above 1) runs at P1. Set level = "P1", or top_k = 1.')
+    if isinstance(terms, ScorecardTerms):
+        scorecard.check(terms, party)
+    elif party.spec.monotone:
+        raise InputError(
+            f'"{party.name}" sets monotone, which only SecureBoost and Scorecard can keep. Remove it.'
+        )
     head = []
     if party.name == roster.active and not terms.additive:
         given = modules.get("head")
@@ -79,14 +88,18 @@ def train(session: TrainingSession) -> Fitted:
     with session.stage("train"):
         role = protocol_of(terms.level).trainer(context, plan)
         built = Built(**vars(prepared), context=context, plan=plan, role=role)
-        built = _through(built, [method.on_built for method in methods])
+        if session.spec.init:
+            _start_from(built, session.spec.init)
+        built = linear.converging(_through(built, [method.on_built for method in methods]))
         built.role.model.observers = built.observers
         learner.train(built.role, built.data, built.plan, tracker)
         if terms.level.on_shares:  # the one time that validation predictions are opened
-            tracker.history[-1] |= learner.validate(built.role, built.data)
+            tracker.scores = learner.validation_scores(built.role, built.data)
+            tracker.history[-1] |= learner.validation_metrics(built.data, tracker.scores)
     with net.phase("conclude"):
         trained = Trained(**vars(built)).reporting(**built.role.details())
         trained = _through(trained, [method.on_trained for method in methods])
+        inferred = inference.conclude(trained)
         trained.role.close()
     trained, baseline = _with_baseline(
         dataclasses.replace(trained, data=defended.with_true_labels(trained.data))
@@ -94,17 +107,38 @@ def train(session: TrainingSession) -> Fitted:
     rows = trained.rows
     if trained.data.target and trained.data.y_validation is not None:
         session.warn(poor_result(trained.data.target, trained.data.y_validation, tracker.metrics, baseline))
+    model, tensors = prediction.stored_form(trained)
+    plan, scores, held = trained.plan, tracker.scores, trained.data.y_validation
+    edges = (*(plan.batch(index).start for index in range(plan.batches)), plan.rows)
     return Fitted(
-        dataclasses.replace(rows.preprocessor, unused=trained.unused_columns),
+        trained.preprocessor,
         rows.target,
-        *prediction.stored_form(trained),
+        model | inferred,
+        tensors,
         _disclosure(terms, net.roster, trained, limits(*exposed) + defended.facts()),
         rows.counts,
         tracker.history,
         tracker.metrics,
         baseline,
         {"batch_size": trained.plan.smallest_batch, **rows.task, **defended.report(), **trained.details},
+        None if scores is None or held is None else (scores, held, trained.data.validation_weights),
+        edges if terms.level.gradient_receivers else (),
     )
+
+
+def _start_from(stage: Built, init: PartyModel) -> None:
+    model, shapes = stage.context.model, stage.context.shapes
+    layers = [describe(model.bottom), describe(model.head)]
+    if shapes != schemas.read_shapes(init.model["shapes"]) or to_json(layers) != [
+        init.model["bottom"],
+        init.model["head"],
+    ]:
+        raise InputError(
+            "init has other layers than this run would train. Give the head, bottom, embedding_size, "
+            "methods, "
+            "weight_decay and level that it was trained with."
+        )
+    stage.role.start_from(prediction.joint_weights(init))
 
 
 def _through(stage: _Stage, hooks: Iterable[Callable[[_Stage], _Stage]]) -> _Stage:
@@ -143,21 +177,33 @@ def _disclosure(terms: NetworkTerms, roster: Roster, stage: Built | None, own: l
     )
     facts += active_learns(roster, "The predictions for validation rows and for every row that it scores.")
     facts += protocol_of(terms.level).disclose(terms, roster)
+    facts += inference.disclose(terms, roster)
+    if isinstance(terms, ScorecardTerms):
+        facts += scorecard.disclose(terms, roster)
+    elif terms.converges:
+        facts += limits(
+            "With weight_decay = 0 heavy tails stay as they are, so extreme values stand out more."
+        )
     for method in _methods(terms):
         facts += method.disclose(terms, roster)
     if stage:
         facts += _disclose_batches(stage)
     elif terms.allow_small_batches and terms.level.gradient_receivers:
         facts += limits("allow_small_batches is set: a small batch's gradient gives away its rows.")
-    model = "aggVFL" if terms.additive else "splitVFL"
+    if not stage and isinstance(terms, AdditiveTerms) and not terms.level.keeps_weights_shared:
+        asked = terms.standard_errors
+        facts += inference.disclose_errors(terms, roster) * (
+            terms.level.shows_embeddings if asked is None else asked
+        )
+    model = "a scorecard" if isinstance(terms, ScorecardTerms) else "aggVFL" if terms.additive else "splitVFL"
     return Disclosure.of(f"Who learns what: {model} at {terms.level.name}", facts + own)
 
 
 def _disclose_batches(stage: Built) -> list[Fact]:
     roster, shapes, rows, facts = stage.net.roster, stage.context.shapes, stage.plan.smallest_batch, []
-    for name, width in widths(stage.terms, roster, shapes).items():
+    for name, width in equations(stage.terms, roster, shapes, stage.plan, stage.rows.opened_counts).items():
         text = f'Each batch has {rows:,} rows or more, and gives "{name}" {width:,} equations in them.'
-        if rows < least_rows(roster, shapes, width):
+        if stage.plan.counted(rows) < least_rows(roster, shapes, width):
             text += " That is too few rows: treat them as exposed to that party."
             topic = Topic.COLUMNS if name == roster.active else Topic.LABELS
             facts.append(Fact(topic, f'In this run the batches are too small to hide rows from "{name}".'))

@@ -13,7 +13,7 @@ from parties.data import Target
 from parties.errors import DivergedError
 from vfl.networks.modules.model import Arrays
 from vfl.networks.role import Batch, Predictor, Role
-from vfl.objectives.losses import Loss, Scores
+from vfl.objectives.losses import Floats, Loss, Scores
 from vfl.objectives.metrics import Metrics, mean_loss, measure
 from vfl.plan.batches import Plan
 from vfl.plan.events import Progress
@@ -33,10 +33,13 @@ class TrainingData:
     target: Target | None = None
     y: Tensor | None = None
     y_validation: NDArray[Any] | None = None
+    weights: Tensor | None = None  # of the training rows, with a mean of 1
+    validation_weights: Floats | None = None
 
     def batch(self, plan: Plan, index: int, progress: float = 0.0) -> Batch:
         rows = plan.batch(index)
-        return Batch(index, torch.tensor(self.x[rows]), None if self.y is None else self.y[rows], progress)
+        y, weights = (None if each is None else each[rows] for each in (self.y, self.weights))
+        return Batch(index, torch.tensor(self.x[rows]), y, progress, weights)
 
 
 class NetworkLearner(Learner):
@@ -63,7 +66,10 @@ class NetworkLearner(Learner):
         return {"loss": mean, **traffic}
 
     def validate(self) -> Metrics:
-        return {} if self.role.context.terms.level.on_shares else validate(self.role, self.data)
+        if self.role.context.terms.level.on_shares:
+            return {}
+        self.scores = validation_scores(self.role, self.data)
+        return validation_metrics(self.data, self.scores)
 
     def keep(self) -> None:
         self.best = {_BEST + name: array for name, array in self.role.weights().items()}
@@ -91,13 +97,20 @@ def check_loss(mean: float, loss: Loss) -> None:
 
 def validate(role: Role, data: TrainingData) -> Metrics:
     """The validation loss and metrics at the active party; nothing elsewhere."""
+    return validation_metrics(data, validation_scores(role, data))
+
+
+def validation_scores(role: Role, data: TrainingData) -> Scores | None:
     role.model.eval()
     with role.context.net.phase("validate"):
-        scores = predict(role, role.context.loss, data.x_validation)
+        return predict(role, role.context.loss, data.x_validation)
+
+
+def validation_metrics(data: TrainingData, scores: Scores | None) -> Metrics:
     if scores is None or data.target is None or data.y_validation is None:
         return {}
-    loss = mean_loss(data.target, data.y_validation, scores)
-    return {"validation_loss": loss, **measure(data.target, data.y_validation, scores)}
+    given = data.target, data.y_validation, scores, data.validation_weights
+    return {"validation_loss": mean_loss(*given), **measure(*given)}
 
 
 def predict(predictor: Predictor, loss: Loss, x: NDArray[np.float32]) -> Scores | None:

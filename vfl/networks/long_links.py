@@ -34,6 +34,7 @@ _BATCH, _LINEAR_BATCH = 2048, 1 << 14  # the least rows of a batch
 _STEPS, _FEW_FEATURES = 100, 48
 _WHOLE_STEPS = 60  # for a table that is one batch
 _LINEAR_STEPS, _LINEAR_ROW_PASSES = 9, 180_000
+_CONVERGING_STEPS = 40
 _WHITENED_ROWS = 1 << 15
 _ROWS_PER_INPUT = 200  # the least for which a bottom is given magnitudes too
 _RIDGE, _MOST_VARIANCE = 0.03, 2.5  # the second keeps the rates safe for any table
@@ -92,7 +93,8 @@ def bent_features(terms: NetworkTerms, preprocessor: Preprocessor, rows: int, ac
 def adapt(stage: Prepared, is_recent: bool) -> Prepared:
     """The stage with this level's default modules. A run that an earlier release began keeps that one's."""
     terms, net, features = stage.terms, stage.net, math.prod(stage.data.x.shape[1:])
-    is_stock = is_recent and allows_stock(terms)
+    init = stage.session.spec.init  # whose modules the run keeps, even at a rate of the user's own
+    is_stock = is_recent and (allows_stock(terms) if init is None else bool(init.model.get("is_stock")))
     if is_stock:
         given = (stage.bottom, stage.head, stage.session.spec.party.optimizer, *stage.encoder)
         is_stock = leaves_open(features, *given)
@@ -106,7 +108,8 @@ def adapt(stage: Prepared, is_recent: bool) -> Prepared:
         return replace(stage, head=default_head(terms.level, is_recent)) if stage.head is None else stage
     encoder: list[nn.Module] = [nn.Flatten()] * (stage.data.x.ndim > 2)
     x, preprocessor = stage.data.x[:_WHITENED_ROWS], stage.rows.preprocessor
-    bent = bent_features(terms, preprocessor, len(stage.data.x), net.is_active)
+    rows = init.report["rows"]["train"] if init else len(stage.data.x)
+    bent = bent_features(terms, preprocessor, rows, net.is_active)
     if bent and x.shape[1:] == preprocessor.shape:
         encoder.append(Magnitudes(bent))
         x, features = encoder[-1](torch.tensor(x)).numpy(), features + len(bent)
@@ -154,6 +157,7 @@ def stock_defaults(terms: NetworkTerms, shapes: ModelShapes, rows: int) -> Defau
     rate, momentum, epochs, prior = 0.5 if link == "identity" else 3.0, 0.8, 10, 20.0
     if terms.additive:
         steps = min(60, max(_LINEAR_STEPS if link == "sigmoid" else 30, _LINEAR_ROW_PASSES // rows))
+        steps = max(steps, _CONVERGING_STEPS * terms.converges)
         rate, momentum = (0.8, 0.65) if link == "identity" else (4.5, 0.4)
         size, epochs, prior = _least_rows(terms, rows, steps, _LINEAR_BATCH), _LINEAR_STEPS, 2.0
     # A smaller batch is noisier, and bears only a smaller rate.

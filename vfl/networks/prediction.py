@@ -6,13 +6,13 @@ from numpy.typing import NDArray
 from torch import nn
 
 from parties.crypto.randomness import Stream
-from parties.data import Preprocessor, Table
+from parties.data import Preprocessor, Table, TableSpec
 from parties.errors import InputError
 from parties.net import Network
 from parties.workers import Workers
 from vfl.defenses import resolve
 from vfl.defenses.chain import DefenseChain
-from vfl.networks import learner
+from vfl.networks import explaining, learner
 from vfl.networks.modules.building import build_module
 from vfl.networks.modules.layers import describe, flatten, rebuild
 from vfl.networks.modules.model import Arrays, Model, load_weights, weights_of
@@ -25,6 +25,7 @@ from vfl.plan.shapes import ModelShapes
 from vfl.plan.terms import Modules, NetworkTerms
 from vfl.runtime.family import LocalModel
 from vfl.runtime.rowset import Indices, RowSet
+from vfl.runtime.sharing import Explanation
 from vfl.store import schemas
 from vfl.store.folders import PartyModel
 
@@ -42,12 +43,18 @@ def stored_form(stage: Trained) -> tuple[dict[str, object], Arrays]:
         "defenses": to_json(stage.defense_chain.defenses),
         "alone": None if stage.local_model is None else describe(stage.local_model),
     }
+    if stage.is_stock:
+        model["is_stock"] = True
     if stage.local_target:
         model["alone_target"] = stage.local_target.to_json()
     if stage.local_model is not None and model["alone"] is not None:
         own = weights_of(nn.Sequential(*flatten(stage.local_model)))
         weights = weights | {_LOCAL + name: array for name, array in own.items()}
     return model, weights
+
+
+def joint_weights(part: PartyModel) -> Arrays:
+    return {name: array for name, array in part.tensors.items() if not name.startswith(_LOCAL)}
 
 
 def stored_model(terms: NetworkTerms, part: PartyModel, modules: Modules) -> tuple[Model, ModelShapes]:
@@ -89,9 +96,10 @@ class NetworkScorer:
         self._loss = shapes.loss
         # Only a passive party's defences act in prediction, so the active one needs none of their classes.
         defense_chain = DefenseChain([] if net.is_active else resolve(part.model["defenses"]))
-        context = LevelContext(net, workers, terms, shapes, self._model, self._loss, defense_chain)
-        weights = {name: array for name, array in part.tensors.items() if not name.startswith(_LOCAL)}
-        self._predictor = protocol_of(terms.level).predictor(context, weights)
+        self._context = context = LevelContext(
+            net, workers, terms, shapes, self._model, self._loss, defense_chain
+        )
+        self._predictor = protocol_of(terms.level).predictor(context, joint_weights(part))
 
     def prepare(self, table: Table, rows: RowSet) -> NDArray[np.float32]:
         self._model.candidates = rows.has_candidates
@@ -99,6 +107,11 @@ class NetworkScorer:
 
     def score(self, x: NDArray[np.float32]) -> Scores | None:
         return learner.predict(self._predictor, self._loss, x)
+
+    def explain(self, x: NDArray[np.float32], spec: TableSpec) -> Explanation | None:
+        net = self._context.net
+        explaining.check(self._context.terms, net.name, net.is_active, spec)
+        return explaining.Explainer(self._context, self._predictor, self._preprocessor, spec).explain(x)
 
     def close(self) -> None:
         self._predictor.close()

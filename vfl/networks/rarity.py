@@ -4,6 +4,7 @@ A rare feature singles its rows out in a gradient or a weight. So rare values ar
 opened one that depends on a partner's secrets, and kept elsewhere.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -19,6 +20,11 @@ _ENOUGH = 5  # rows
 
 
 def rarity(terms: NetworkTerms, roster: Roster, party: Holder, modules: Modules) -> Rarity:
+    rule = _rule(terms, roster, party, modules)
+    return replace(rule, keeps_units=True) if terms.converges and party.bottom is None else rule
+
+
+def _rule(terms: NetworkTerms, roster: Roster, party: Holder, modules: Modules) -> Rarity:
     active, split = party.name == roster.active, not terms.additive
     first = modules.get("head") if active and party.bottom is None else party.bottom
     fixed = _has_fixed_width(first)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -31,6 +31,13 @@ class Batch:
     x: Tensor  # this party's features
     y: Tensor | None  # the labels, at the active party
     progress: float  # the share of the run's steps that lie behind
+    weights: Tensor | None = None  # of the rows, at the active party; their mean over all batches is 1
+
+    def mean_loss(self, loss: Loss, outputs: Tensor) -> Tensor:
+        assert self.y is not None
+        return (
+            loss.mean(outputs, self.y) if self.weights is None else loss.mean(outputs, self.y, self.weights)
+        )
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class LevelContext(ReleasedContext):
     loss: Loss  # class weights only at the active party
     defense_chain: DefenseChain
     head: Any = None  # the head as the user gave it, which every party needs at P0
+    heaviest_row: float | None = None  # if rows have weights: the largest, or 1 at a passive party
+    constrained: Mapping[str, int] = field(default_factory=dict)  # see `Prepared`
 
 
 class Predictor(ReleasedPredictor, ABC):
@@ -92,6 +101,10 @@ class Role(Predictor):
     def weights(self) -> Arrays:
         """What the model folder keeps, and `predictor` is given later."""
         return self.model.weights()
+
+    def start_from(self, weights: Mapping[str, NDArray[Any]]) -> None:
+        """Before the first step: takes over an earlier model's `weights`."""
+        self.model.load(weights)
 
     def details(self) -> dict[str, object]:
         """Further keys of the report, once training is over."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from parties.crypto.randomness import Stream, derive
-from parties.data import Target
+from parties.data import Preprocessor, Target
 from parties.errors import InputError
 from parties.net import Network
 from vfl.defenses.chain import DefenseChain
@@ -20,7 +20,7 @@ from vfl.networks.modules.model import OptimizerConfig
 from vfl.networks.modules.observer import StepObserver
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.role import LevelContext, Role
-from vfl.objectives.losses import Loss
+from vfl.objectives.losses import Floats, Loss
 from vfl.plan.batches import Plan
 from vfl.plan.shapes import LayerShapes
 from vfl.plan.terms import NetworkTerms
@@ -44,11 +44,17 @@ class Prepared:
     encoder: tuple[nn.Module, ...] = ()  # layers that go below the bottom
     unused_columns: tuple[str, ...] = ()  # which prediction need not read
     is_stock: bool = False  # the modules are the defaults for long links
+    constrained: Mapping[str, int] = field(default_factory=dict)  # a bottom's last weights, which stay ≥ 0
     details: Mapping[str, object] = field(default_factory=dict)  # further keys of the report
 
     @property
     def net(self) -> Network:
         return self.session.net
+
+    @property
+    def preprocessor(self) -> Preprocessor:
+        """As the model folder keeps it."""
+        return replace(self.rows.preprocessor, unused=self.unused_columns)
 
     def stream(self, purpose: str) -> Stream:
         """Repeatable randomness that no peer can reproduce. Not for masks or privacy noise."""
@@ -103,9 +109,17 @@ class Prepared:
     def start_at_class_frequencies(self, last: nn.Module) -> None:
         """A rare class's log-odds lie further from zero than a short run can move a bias."""
         if self.data.y is not None and self.loss.classes and isinstance(last, nn.Linear | SignedSum):
-            y = self.data.y.numpy()
             with torch.no_grad():
-                last.bias.add_(torch.tensor(self.loss.start(y, self.loss.row_weights(y), prior=0.5)))
+                last.bias.add_(
+                    torch.tensor(self.loss.start(self.data.y.numpy(), self.loss_weights, prior=0.5))
+                )
+
+    @property
+    def loss_weights(self) -> Floats:
+        """At the active party: each training row's weight, times its class's."""
+        assert self.data.y is not None
+        weights = self.loss.row_weights(self.data.y.numpy())
+        return weights if self.data.weights is None else weights * self.data.weights.numpy()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,6 +45,9 @@ class Wrapper(Role, Generic[R]):
     def weights(self) -> Arrays:
         return self.inner.weights()
 
+    def start_from(self, weights: Mapping[str, NDArray[Any]]) -> None:
+        self.inner.start_from(weights)
+
     def details(self) -> dict[str, object]:
         return self.inner.details()
 

@@ -86,8 +86,8 @@ class Loss(ABC):
         """Outputs as probabilities or standardised values, in the form of `targets`."""
 
     @abstractmethod
-    def mean(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """The mean loss of a batch, with class weights."""
+    def mean(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The mean loss of a batch, with class weights, and with `weights` for its rows."""
 
     @abstractmethod
     def soft_mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -118,8 +118,9 @@ class SquaredError(Loss):
     def link(self, outputs: Tensor) -> Tensor:
         return outputs
 
-    def mean(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return ((outputs[:, 0] - y) ** 2).mean() / 2
+    def mean(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        each = (outputs[:, 0] - y) ** 2
+        return (each if weights is None else each * weights).mean() / 2
 
     def soft_mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return ((outputs - targets) ** 2).mean() / 2
@@ -159,8 +160,8 @@ class CrossEntropy(Loss):
     def link(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1)
 
-    def mean(self, outputs: Tensor, y: Tensor) -> Tensor:
-        each = self._each(outputs, y)
+    def mean(self, outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        each = self._each(outputs, y) if weights is None else self._each(outputs, y) * weights
         return (each if self.class_weights is None else each * each.new_tensor(self.class_weights)[y]).mean()
 
     def soft_mean(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parties.data import Target
-from vfl.objectives.losses import Labels, Loss, Scores, loss_for
+from vfl.objectives.losses import Floats, Labels, Loss, Scores, loss_for
 
 Metrics = dict[str, float]
 
@@ -19,15 +19,15 @@ def loss_of(target: Target) -> Loss:
     return loss_for(target.task, target.outputs)
 
 
-def measure(target: Target, y: Labels, scores: Scores) -> Metrics:
+def measure(target: Target, y: Labels, scores: Scores, weights: Floats | None = None) -> Metrics:
     """`auc` and `accuracy` for two classes, `accuracy` for more, `rmse` in the label's units otherwise."""
     if not len(y):
         return {}
     metric = loss_of(target).metric
     if metric == "rmse":
-        return {"rmse": rmse(target, mean_loss(target, y, scores))}
-    accuracy = {"accuracy": float(np.mean(scores.argmax(axis=1) == y))}
-    return {"auc": auc(y, scores[:, 1])} | accuracy if metric == "auc" else accuracy
+        return {"rmse": rmse(target, mean_loss(target, y, scores, weights))}
+    accuracy = {"accuracy": float(np.average(scores.argmax(axis=1) == y, weights=weights))}
+    return {"auc": auc(y, scores[:, 1], weights)} | accuracy if metric == "auc" else accuracy
 
 
 def reported(row: Mapping[str, float]) -> Metrics:
@@ -40,8 +40,8 @@ def gain_sign(metric: str) -> int:
     return -1 if metric == "rmse" else 1
 
 
-def mean_loss(target: Target, y: Labels, scores: Scores) -> float:
-    return float(np.mean(loss_of(target).of_scores(scores, y)))
+def mean_loss(target: Target, y: Labels, scores: Scores, weights: Floats | None = None) -> float:
+    return float(np.average(loss_of(target).of_scores(scores, y), weights=weights))
 
 
 def rmse(target: Target, loss: float) -> float:
@@ -49,10 +49,11 @@ def rmse(target: Target, loss: float) -> float:
     return target.scale * math.sqrt(2 * loss)
 
 
-def auc(y: Labels, scores: NDArray[Any]) -> float:
+def auc(y: Labels, scores: NDArray[Any], weights: Floats | None = None) -> float:
     """The area under the ROC curve. scikit-learn's is the same, but takes seconds to import."""
     ranks, positive = np.unique(scores, return_inverse=True)[1], np.asarray(y, bool)
-    return auc_of_counts(np.bincount(ranks, ~positive), np.bincount(ranks, positive))
+    each = 1 if weights is None else weights
+    return auc_of_counts(np.bincount(ranks, ~positive * each), np.bincount(ranks, positive * each))
 
 
 def auc_of_counts(zeros: NDArray[Any], ones: NDArray[Any]) -> float:

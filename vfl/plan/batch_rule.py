@@ -5,7 +5,7 @@ default size of a batch, warns of a smaller one, and refuses one that even a pla
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from parties.errors import InputError
 from parties.net import Roster
@@ -38,6 +38,24 @@ def plain_widths(terms: NetworkTerms, roster: Roster, shapes: ModelShapes) -> di
     """Of those equations, the ones that can be solved with no stand-in for the head. Refusals count these."""
     label_only = shapes.bottoms[roster.active].inputs == 0
     return _widths(terms, roster, shapes, every_output=label_only and not _is_linear(shapes.head))
+
+
+def runs(terms: NetworkTerms, shapes: ModelShapes) -> int:
+    """How many runs give fresh equations in a batch's labels. A linear model's folds repeat them."""
+    is_linear = _is_linear(shapes.head) and all(
+        part.is_linear for part in shapes.bottoms.values() if part.layers
+    )
+    return (1 + terms.searched) * (1 if is_linear else terms.folds or 1)
+
+
+def equations(
+    terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Plan, counts: Mapping[str, int]
+) -> dict[str, int]:
+    """`widths` over all runs, and with a batch's part of the class `counts` that each party is opened."""
+    return {
+        name: width * runs(terms, shapes) + math.ceil(counts.get(name, 0) / plan.batches)
+        for name, width in widths(terms, roster, shapes).items()
+    }
 
 
 def _widths(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, every_output: bool) -> dict[str, int]:
@@ -78,38 +96,46 @@ def least_rows(roster: Roster, shapes: ModelShapes, width: int) -> int:
     return QUIET_ROWS_PER_UNIT * width
 
 
-def check_batch_rule(plan: Plan, party: str, width: int) -> None:
+def check_batch_rule(plan: Plan, party: str, width: int, folds: int | None = None) -> None:
     """Refuses too few rows for a plain width. Run by the party whose secrets `party` would get."""
     needed = LEAST_ROWS_PER_UNIT * width
-    if plan.smallest_batch >= needed:
+    if plan.counted(plan.smallest_batch) >= needed:
         return
+    needed = math.ceil(needed / plan.worth)
     remedy = (
         f"Set batch_size to {needed} or more, or leave it out for a safer default"
         if plan.rows >= needed
         else f'There are only {plan.rows} training rows: give "{party}" fewer columns or a smaller model'
     )
+    if folds and needed * folds > plan.rows >= needed:
+        remedy = "Each fold needs a batch of its own: lower folds"
     raise InputError(
-        f'Batches of {plan.smallest_batch} rows are too small: each gives "{party}" {width} equations, from '
+        f'Batches of {_size(plan)} are too small: each gives "{party}" {width} equations, from '
         f"which it could work out single rows. At least {needed} rows are needed. {remedy}, {_ACCEPT}"
     )
 
 
 def exposures(
-    terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Plan, classes: Sequence[int] = ()
+    terms: NetworkTerms,
+    roster: Roster,
+    shapes: ModelShapes,
+    plan: Plan,
+    classes: Sequence[int] = (),
+    counts: Mapping[str, int] | None = None,
 ) -> dict[str, str]:
     """For each party to which this plan gives too much away: what it gets, and the remedy.
 
     `classes` counts the training rows of each class, where the labels are known.
     """
     found = {}
-    for name, width in widths(terms, roster, shapes).items():
-        text = _too_few_rows(name, width, roster, shapes, plan)
+    for name, width in equations(terms, roster, shapes, plan, counts or {}).items():
+        text = _too_few_rows(name, width, roster, shapes, plan, runs(terms, shapes))
         if not text and width and name != roster.active:
             text = _too_rare(name, roster, shapes, plan, classes)
         found[name] = text
     for name, bottom in shapes.bottoms.items() if terms.level.opens_final_weights else ():
         width = _width(bottom, every_output=not _is_linear(shapes.head))
-        if plan.rows < LEAST_ROWS_PER_UNIT * width:
+        if plan.counted(plan.rows) < LEAST_ROWS_PER_UNIT * width:
             found[name] = (
                 f'The final weights of "{name}" are {width:,} equations in only {plan.rows:,} training rows, '
                 f'and can give away single rows. Set level = "P4", lower embedding_size, {_ACCEPT}'
@@ -117,9 +143,11 @@ def exposures(
     return {name: text for name, text in found.items() if text}
 
 
-def _too_few_rows(name: str, width: int, roster: Roster, shapes: ModelShapes, plan: Plan) -> str:
-    rows, needed = plan.smallest_batch, least_rows(roster, shapes, width)
-    if rows >= needed:
+def _too_few_rows(
+    name: str, width: int, roster: Roster, shapes: ModelShapes, plan: Plan, repeats: int
+) -> str:
+    needed = math.ceil(least_rows(roster, shapes, width) / plan.worth)
+    if plan.smallest_batch >= needed:
         return ""
     if name == roster.active:
         exposed = "it can work out single rows' embeddings"
@@ -127,7 +155,10 @@ def _too_few_rows(name: str, width: int, roster: Roster, shapes: ModelShapes, pl
         exposed = f'it may solve for every label exactly, since "{roster.active}" has no columns to blur them'
     else:
         exposed = "it can guess the labels far better than alone"
-    if plan.rows >= needed:
+    if repeats > 1:
+        exposed += f": {repeats} runs, of folds or a search, each give their own"
+        remedy = 'Train fewer of them, lower embedding_size, set level = "P4"'
+    elif plan.rows >= needed:
         remedy = f"Leave batch_size out, or set it to {needed} or more"
     elif name != roster.active and not _is_linear(shapes.head) and shapes.bottoms[name].is_linear:
         size = plan.rows // (QUIET_ROWS_PER_UNIT * (shapes.bottoms[name].inputs + 1))
@@ -135,8 +166,14 @@ def _too_few_rows(name: str, width: int, roster: Roster, shapes: ModelShapes, pl
     else:
         remedy = ""
     remedy = remedy or f'There are only {plan.rows:,} training rows: set level = "P4"'
-    return (
-        f'Each batch of {rows:,} rows gives "{name}" {width:,} equations, so {exposed}. {remedy}, {_ACCEPT}'
+    size = _size(plan, ",")
+    return f'Each batch of {size} gives "{name}" {width:,} equations, so {exposed}. {remedy}, {_ACCEPT}'
+
+
+def _size(plan: Plan, separator: str = "") -> str:
+    rows, counted = plan.smallest_batch, plan.counted(plan.smallest_batch)
+    return f"{rows:{separator}} rows" + f" (as good as {counted:,}, given weights and repeated IDs)" * (
+        counted < rows
     )
 
 
@@ -145,7 +182,7 @@ def _too_rare(name: str, roster: Roster, shapes: ModelShapes, plan: Plan, classe
     present = [count for count in classes if count]
     if len(present) < 2:
         return ""
-    rows, share = plan.smallest_batch, min(present) / sum(present)
+    rows, share = plan.counted(plan.smallest_batch), min(present) / sum(present)
     nats = -rows * (share * math.log(share) + (1 - share) * math.log1p(-share))
     # Sparse recovery needs about 2·k·ln(n/k) equations for k rows among n (Donoho and Tanner, 2009).
     sparse = 2 * nats < shapes.bottoms[name].inputs + 1

@@ -6,6 +6,10 @@ their rows for the whole run, and none is short. `batch_rule` says how large the
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
 
 from parties.crypto.randomness import Stream, derive
 from vfl.plan.shapes import ModelShapes
@@ -54,6 +58,22 @@ def adam_defaults(shapes: ModelShapes) -> Defaults:
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """What all parties know of the training rows, beside their number, that bears on the batches."""
+
+    starts: NDArray[np.int64] | None = None  # where an ID has many rows: the first row of each
+    worth: float = 1.0  # what a row counts for in the batch rule, given weights and repeated IDs
+    edges: tuple[int, ...] = ()  # of batches that an earlier run has settled
+
+    def cut(self, rows: int, parts: int) -> tuple[int, ...]:
+        """The edges of about equal parts, none of which divides an ID's rows."""
+        edges = np.arange(parts + 1) * rows // parts
+        if self.starts is not None:
+            edges[:-1] = self.starts[np.searchsorted(self.starts, edges[:-1], side="right") - 1]
+        return tuple(np.unique(edges).tolist())
+
+
+@dataclass(frozen=True)
 class Plan:
     """The terms with every default settled. Each party works it out alike from what all of them know."""
 
@@ -66,17 +86,33 @@ class Plan:
     momentum: float | None = None  # of SGD on shares, in place of the level's own
     is_stock: bool = False  # it is the plan of the stock model: see `vfl.networks.long_links`
     is_recent: bool = True  # or it was begun under the defaults and the precision of release 0.1.0
+    edges: tuple[int, ...] = ()  # of the batches, where they are not of equal size
+    worth: float = 1.0  # see `Grouping`
 
     @property
     def smallest_batch(self) -> int:
-        return self.rows // self.batches
+        return (
+            min(stop - start for start, stop in pairwise(self.edges))
+            if self.edges
+            else self.rows // self.batches
+        )
 
     @property
     def largest_batch(self) -> int:
-        return math.ceil(self.rows / self.batches)
+        return (
+            max(stop - start for start, stop in pairwise(self.edges))
+            if self.edges
+            else math.ceil(self.rows / self.batches)
+        )
+
+    def counted(self, rows: int) -> int:
+        """What so many rows count for in the batch rule."""
+        return int(rows * self.worth + 1e-6)
 
     def batch(self, index: int) -> slice:
         """A batch's training rows. They come in the order of their IDs' hashes."""
+        if self.edges:
+            return slice(*self.edges[index : index + 2])
         return slice(index * self.rows // self.batches, (index + 1) * self.rows // self.batches)
 
     def order(self, epoch: int) -> list[int]:
@@ -85,14 +121,21 @@ class Plan:
         return list(map(int, Stream(seed).permutation(self.batches)))
 
 
-def make_plan(terms: NetworkTerms, rows: int, ruled_rows: int, defaults: Defaults) -> Plan:
+def make_plan(
+    terms: NetworkTerms, rows: int, ruled_rows: int, defaults: Defaults, grouping: Grouping | None = None
+) -> Plan:
     """`ruled_rows` is the size of batch that the batch rule asks for."""
-    size = terms.batch_size or max(defaults.batch_size, ruled_rows)
+    grouping = grouping or Grouping()
+    size = terms.batch_size or max(defaults.batch_size, math.ceil(ruled_rows / grouping.worth))
     if defaults.most_batches and not (terms.batch_size or terms.epochs):
         size = max(size, min(rows // defaults.most_batches, _AMPLE_BATCH))
     elif defaults.most_steps and not terms.batch_size:
         size = max(size, min(rows * (terms.epochs or defaults.epochs) // defaults.most_steps, _AMPLE_BATCH))
     batches = max(1, rows // size)  # the rows left over are spread, so that no batch is short
+    if terms.level.gradient_receivers:  # each fold is made of whole batches
+        batches = max(batches, min(terms.folds or 1, rows))
+    edges = grouping.edges or (() if grouping.starts is None else grouping.cut(rows, batches))
+    batches = len(edges) - 1 if edges else batches
     epochs = terms.epochs or max(defaults.epochs, math.ceil(defaults.least_steps(rows // batches) / batches))
     # Long steps leave noise behind, unless the rate falls to zero.
     rate = defaults.learning_rate
@@ -107,4 +150,6 @@ def make_plan(terms: NetworkTerms, rows: int, ruled_rows: int, defaults: Default
         random_state=terms.random_state,
         momentum=defaults.momentum,
         is_stock=defaults.is_stock,
+        edges=edges,
+        worth=grouping.worth,
     )

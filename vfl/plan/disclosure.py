@@ -77,6 +77,11 @@ class Disclosure:
         summary = {topic.value: " ".join(sections.pop(topic, [_UNSAID])) for topic in Topic}
         return cls(title, sections, summary)
 
+    def extended(self, facts: Iterable[Fact]) -> "Disclosure":
+        said = [Fact(topic, text) for topic, text in self.summary.items() if text != _UNSAID]
+        said += [Fact(heading, text) for heading, texts in self.sections.items() for text in texts]
+        return self.of(self.title, said + added) if (added := list(facts)) else self
+
     def to_json(self) -> dict[str, object]:
         return {"title": self.title, "summary": self.summary, "sections": self.sections}
 

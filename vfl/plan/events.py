@@ -30,3 +30,7 @@ class Notice:
     """A warning."""
 
     text: str
+
+
+class VflWarning(UserWarning):
+    """Something about a party's data or run that its user should know."""

@@ -110,6 +110,11 @@ class Level(Option):
         return 1
 
     @property
+    def for_trials(self) -> "Level":
+        """The level of a run that is only measured, such as a fold. It may open less than this one."""
+        return self
+
+    @property
     def paillier_bits(self) -> int:
         """The size of any Paillier key that a run at this level makes: its `key_bits`, if it has any."""
         return getattr(self, "key_bits", 2048)

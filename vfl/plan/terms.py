@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -17,11 +17,14 @@ from vfl.plan.options import Count, NonNegative, Option, Positive, build, check_
 Modules = Mapping[str, Any]  # what a party is handed that may be code, such as the head
 
 OWN = {"own": True}  # field metadata: a term that is never sent, and need not agree
+MAX_FOLDS, MAX_BINS = 20, 50
 
 
 @dataclass(frozen=True, kw_only=True)
 class Terms(Option):
     """What every kind of model takes."""
+
+    takes_init: ClassVar[bool] = False  # its family can start from an earlier model
 
     model: str
     level: Level
@@ -29,6 +32,7 @@ class Terms(Option):
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
     early_stopping: bool = False
     patience: Count = 3
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
     random_state: Annotated[int, Field(ge=0, lt=2**63)] = 0
     align: psi.Terms = field(default_factory=psi.Terms)
     ids: IdRules = field(default_factory=IdRules)
@@ -37,6 +41,9 @@ class Terms(Option):
     )
     class_weight: Any = field(default=None, metadata=OWN)
     baseline: bool = field(default=True, metadata=OWN)
+    calibration: bool = field(default=False, metadata=OWN)
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = field(default=None, metadata=OWN)
+    searched: int = field(default=0, metadata=OWN)  # the settings that a search trains before this one
 
     @property
     def matches_ids(self) -> bool:
@@ -53,12 +60,14 @@ class Terms(Option):
 
     def for_party(self, active: bool) -> Self:
         """Class weights name the classes, so a passive party is not even handed them."""
-        return self if active else dataclasses.replace(self, class_weight=None, task=None)
+        return self if active else dataclasses.replace(self, class_weight=None, task=None, threshold=None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkTerms(Terms):
     """The terms of splitVFL and aggVFL."""
+
+    takes_init = True
 
     batch_size: Count | None = None
     learning_rate: Positive | None = None
@@ -69,6 +78,11 @@ class NetworkTerms(Terms):
     combine: Literal["sum", "concat"] = "sum"
     methods: tuple[Option, ...] = ()
     allow_small_batches: bool = field(default=False, metadata=OWN)
+
+    @property
+    def converges(self) -> bool:
+        """Whether a linear model is asked for its exact optimum: see `vfl.networks.linear`."""
+        return False
 
     def masks_embeddings(self, roster: Roster) -> bool:
         """Whether the active party sees only the sum of the passive parties' embeddings."""
@@ -85,6 +99,24 @@ class AdditiveTerms(NetworkTerms):
     """The terms of aggVFL, under any name."""
 
     additive = True
+    standard_errors: bool | None = field(default=None, metadata=OWN)
+
+    @property
+    def converges(self) -> bool:
+        is_plain = self.weight_decay == 0 and not (self.l1 or self.learning_rate) and self.learning_rate_decay
+        return is_plain and self.level.shows_embeddings and not self.level.exchange_options
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScorecardTerms(AdditiveTerms):
+    """The terms of a scorecard, which `vfl.Scorecard` describes."""
+
+    converges = True
+    bins: Annotated[int, Field(ge=2, le=MAX_BINS)] = 10
+    min_bin_fraction: Annotated[float, Field(ge=0.005, le=0.25)] = 0.02
+    base_score: Annotated[float, Field(allow_inf_nan=False)] = 600.0
+    base_odds: Positive = 50.0
+    points_to_double: Positive = 20.0
 
 
 def alignment_terms(

@@ -8,7 +8,7 @@ from parties.net import ACTIVE, DEALER, Array, Message, Network
 from parties.net.view import View
 from vfl.plan.handshake import shake_hands
 
-NEEDED = Message("dealer_needed", ACTIVE, DEALER, Array(np.bool_))
+NEEDED = Message("dealer_needed", ACTIVE, DEALER, Array(np.uint16))  # for how many runs
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,16 @@ def record_view(net: Network) -> View:
     return view
 
 
-def call_dealer(net: Network, needed: bool) -> None:
+def call_dealer(net: Network, runs: int) -> None:
     """A job may keep its dealer at a level that has no use for one."""
     if net.is_active and net.dealer:
-        net.dealer.send(NEEDED, np.array(needed))
+        net.dealer.send(NEEDED, np.array(runs, np.uint16))
 
 
 def dealer_program(command: str, record: bool, net: Network) -> DealerOutcome:
     view = record_view(net) if record else None
     shake_hands(net, command, {})
-    if net.active.recv(NEEDED):
+    for _ in range(net.active.recv(NEEDED)):
         from vfl.mpc.backends.dealer.service import serve
 
         with net.phase(command):

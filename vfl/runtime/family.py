@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
-from parties.data import Table
+from parties.data import Table, TableSpec
 from parties.net import Network, Roster
 from parties.party import Holder
 from parties.workers import Workers
@@ -14,6 +14,7 @@ from vfl.plan.disclosure import Disclosure
 from vfl.plan.terms import Modules
 from vfl.runtime.rowset import Indices, RowSet
 from vfl.runtime.session import Fitted, TrainingSession
+from vfl.runtime.sharing import Explanation
 from vfl.store.folders import PartyModel
 
 LocalModel = Callable[[Table, Indices], Scores]  # scores some rows of one party's table, with no partner
@@ -43,6 +44,14 @@ class Scorer(Protocol):
         """Scores at the active party, and None elsewhere."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Explains(Protocol):
+    """What a scorer adds if it can say why a row scores as it does."""
+
+    def explain(self, x: NDArray[Any], spec: TableSpec, /) -> Explanation | None:
+        """In place of `score`. `spec` has this party's `share` and `reasons`."""
 
 
 @runtime_checkable

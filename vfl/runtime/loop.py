@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from parties.net import ACTIVE, PASSIVE, Array, Message
 from vfl.compat.members import ReleasedTracker
+from vfl.objectives.losses import Scores
 from vfl.objectives.metrics import Metrics, reported
 from vfl.plan.events import Epoch
 from vfl.plan.terms import Terms
@@ -24,9 +25,13 @@ from vfl.store.checkpoints import Checkpoint
 IS_BEST = Message("is_best", ACTIVE, PASSIVE, Array(np.bool_))
 SAVED = Message("saved", PASSIVE, ACTIVE, Array(np.uint8))
 
+_SCORES = "validation_scores"
+
 
 class Learner(ABC):
     """One party's side of a model in training. Every holder calls each method at the same point."""
+
+    scores: Scores | None = None  # of the validation rows, where `validate` has worked them out
 
     @abstractmethod
     def epoch(self, number: int) -> Metrics:
@@ -64,6 +69,9 @@ class EpochTracker(ReleasedTracker):
         self.checkpoint = checkpoint
         self.history: list[Metrics] = checkpoint.notes["history"] if checkpoint else []
         self.best_epoch: int = checkpoint.notes["best_epoch"] if checkpoint else 0
+        self.scores: Scores | None = (
+            checkpoint.tensors.get(_SCORES) if checkpoint else None
+        )  # the kept model's
         self._since = time.perf_counter()
 
     @property
@@ -102,7 +110,8 @@ class EpochTracker(ReleasedTracker):
         net = self.session.net
         if self.session.spec.folder:
             notes = {"history": self.history, "best_epoch": self.best_epoch}
-            self.session.checkpoint(len(self.history), state(), notes)
+            scores = {} if self.scores is None else {_SCORES: self.scores}
+            self.session.checkpoint(len(self.history), state() | scores, notes)
         if net.is_active:
             for peer in net.passives:
                 peer.recv(SAVED, 0)
@@ -117,11 +126,15 @@ def run_epochs(learner: Learner, tracker: EpochTracker, before: Callable[[int], 
         before: is told the number of each epoch that is about to begin, to show progress.
     """
     if tracker.checkpoint:
-        learner.restore(tracker.checkpoint.tensors)
+        learner.restore(
+            {name: array for name, array in tracker.checkpoint.tensors.items() if name != _SCORES}
+        )
     while not tracker.done:
         if before:
             before(len(tracker.history))
         measured = learner.epoch(len(tracker.history)) | learner.validate()
-        if tracker.record(measured) and tracker.terms.early_stopping:
-            learner.keep()
+        if tracker.record(measured):
+            tracker.scores = learner.scores
+            if tracker.terms.early_stopping:
+                learner.keep()
         tracker.save(learner.state)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parties.data import Preprocessor, Table, Target, load
+from parties.data import Preprocessor, Table, TableSpec, load
 from parties.errors import InputError
 from parties.net import Network
 from parties.net.view import View
@@ -22,9 +22,11 @@ from vfl.objectives.losses import Scores
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Modules, Terms
 from vfl.runtime.dealer import call_dealer, record_view
-from vfl.runtime.family import Family, LocalModel, Scorer, ScoresJointly
+from vfl.runtime.family import Explains, Family, LocalModel, Scorer, ScoresJointly
+from vfl.runtime.output import Decisions
+from vfl.runtime.output import score_frame as score_frame
 from vfl.runtime.party import barrier, open_party
-from vfl.runtime.rows import align
+from vfl.runtime.rows import align, check_row_keys
 from vfl.runtime.rowset import Indices, RowSet
 from vfl.store.folders import PartyModel
 
@@ -46,15 +48,22 @@ class PredictSpec:
     record: bool = False
     others: tuple[PredictSpec, ...] = ()  # for a passive party's staged parts: the active party names the run
     classes: tuple[type, ...] = ()  # of options that are stored by kind, so that a party's process has them
+    explain: bool = False
 
     def read(self) -> Table:
         party, preprocessor = self.party, Preprocessor.from_json(self.part.preprocessor)
         return load(
-            party.data, party.spec, self.terms.ids, name=party.name, ids=party.ids, preprocessor=preprocessor
+            party.data,
+            party.spec,
+            self.terms.ids,
+            name=party.name,
+            ids=party.ids,
+            labels=party.labels,
+            preprocessor=preprocessor,
         )
 
     def agreed(self) -> dict[str, object]:
-        return {**self.terms.agreed(), "run_id": self.part.run_id}
+        return {**self.terms.agreed(), "run_id": self.part.run_id, "explain": self.explain}
 
     def local_model(self) -> LocalModel | None:
         """The active party's model for rows that its partners lack, if it was asked for."""
@@ -75,10 +84,27 @@ class Scoring:
     rows: RowSet
     x: NDArray[Any]
     scorer: Scorer
+    spec: PredictSpec  # of the run that was agreed
+    table: Table
+    decisions: Decisions | None  # at the active party
 
     def score(self, common: Indices | slice) -> Scores | None:
         """Every holder calls this with the same common rows. Only the active party gets scores."""
-        return self.scorer.score(self.x[common])
+        scores = self.scorer.score(self.x[common])
+        return self.decisions.calibrated(scores) if self.decisions and scores is not None else None
+
+    def explain(self, net: Network, keys: TableSpec) -> tuple[Scores | None, pd.DataFrame | None]:
+        """In place of `score`, for all common rows."""
+        if not isinstance(self.scorer, Explains):
+            raise InputError(f'model = "{self.spec.terms.model}" cannot explain its scores. Use predict.')
+        if not len(self.x):
+            return None, None
+        if (explanation := self.scorer.explain(self.x, keys)) is None or self.decisions is None:
+            return None, None
+        notes = ["Reasons are given for two classes or a number, so these rows have none."]
+        for note in explanation.notes + notes * (self.decisions.target.outputs > 1):
+            net.notify(Notice(note))
+        return self.decisions.explained(explanation)
 
 
 @dataclass(frozen=True)
@@ -91,6 +117,7 @@ class Scored:
 def open_scoring(spec: PredictSpec, table: Table | None, net: Network, command: str) -> Iterator[Scoring]:
     """Without `table`, the party reads its own once it knows which run scores."""
     offers = (spec, *spec.others)
+    check_row_keys(net.roster, spec.party)
     with open_party(
         net, spec.party, command, *(offer.agreed() for offer in offers), folder=spec.folder
     ) as opened:
@@ -102,17 +129,18 @@ def open_scoring(spec: PredictSpec, table: Table | None, net: Network, command: 
                 f"with. Score a file alone: vfl predict DIR --data {spec.part.name}=FILE --out scores.csv."
             )
         call_dealer(net, terms.level.on_shares)
-        table = _read(spec, net) if table is None else table
+        table = read_rows(spec, net) if table is None else table
         with net.phase("align"):
             rows = align(net, opened.workers, party, table, dataclasses.replace(terms.align, min_overlap=0))
         with limit_threads(party.threads), net.phase("predict"):  # again, for the family's libraries
             scorer = family.scorer(net, opened.workers, terms, spec.part, spec.modules)
-            yield Scoring(rows, scorer.prepare(table, rows), scorer)
+            decisions = Decisions.of(spec.part) if net.is_active else None
+            yield Scoring(rows, scorer.prepare(table, rows), scorer, spec, table, decisions)
             scorer.close()
             barrier(net)
 
 
-def _read(spec: PredictSpec, net: Network) -> Table:
+def read_rows(spec: PredictSpec, net: Network) -> Table:
     with limit_threads(spec.party.threads):
         table = spec.read()
     for note in table.notes:
@@ -124,7 +152,7 @@ def predict_party(spec: PredictSpec, net: Network) -> Scored:
     """A data holder's whole program. The active party gets one row for each of its table's."""
     view = record_view(net) if spec.record else None
     net.notify(Progress("Reading"))
-    fallback, table = spec.local_model(), None if spec.others else _read(spec, net)
+    fallback, table = spec.local_model(), None if spec.others else read_rows(spec, net)
     with open_scoring(spec, table, net, "predict") as scoring:
         if table is not None and net.is_active and not len(scoring.rows) and fallback is None:
             raise InputError(
@@ -132,13 +160,16 @@ def predict_party(spec: PredictSpec, net: Network) -> Scored:
                 f"{table.id_hint()} Or score from this party's columns alone with --fallback."
             )
         net.notify(Progress("Scoring"))
-        scores = scoring.score(slice(None))
+        scores, more = (
+            scoring.explain(net, spec.party.spec) if spec.explain else (scoring.score(slice(None)), None)
+        )
     if table is None or not net.is_active:
         return Scored(None, view)
     rows = np.arange(len(table))
     found = common_index(table, scoring.rows)
     scores = None if scores is None else scores[found[found >= 0]]
-    return Scored(score_frame(spec.part, table, rows, found >= 0, scores, fallback), view)
+    more = None if more is None else more.iloc[found[found >= 0]]
+    return Scored(score_frame(spec.part, table, rows, found >= 0, scores, fallback, more), view)
 
 
 def common_index(table: Table, rows: RowSet) -> Indices:
@@ -146,32 +177,3 @@ def common_index(table: Table, rows: RowSet) -> Indices:
     index = np.full(len(table) + 1, -1)  # the spare last entry answers for -1
     index[rows.places()] = np.arange(len(rows))
     return np.where(index[:-1] >= 0, index[:-1], index[table.representative])
-
-
-def score_frame(
-    part: PartyModel,
-    table: Table,
-    rows: Indices,
-    matched: NDArray[np.bool_],
-    scores: Scores | None,
-    fallback: LocalModel | None = None,
-) -> pd.DataFrame:
-    """The output for some of the table's rows. `scores` are those of `rows[matched]`."""
-    import pandas as pd
-
-    assert part.target is not None
-    target = Target.from_json(part.target)
-    values = np.zeros((len(rows), len(target.classes) or 1))
-    status = np.where(matched, "ok", "fallback" if fallback else "unmatched")
-    if scores is not None:
-        values[matched] = scores
-    if fallback and not matched.all():
-        values[~matched] = fallback(table, rows[~matched])
-    decoded = target.decode(values).reset_index(drop=True)
-    if (unscored := status == "unmatched").any():
-        # Nullable types keep a class 1 from turning into 1.0 beside an empty cell.
-        if decoded["prediction"].dtype.kind in "iub":
-            decoded["prediction"] = decoded["prediction"].convert_dtypes()
-        decoded = decoded[~unscored].reindex(decoded.index)
-    ids = table.id_frame().iloc[rows].reset_index(drop=True)
-    return table.indexed(pd.concat([ids, pd.DataFrame({"status": status}), decoded], axis=1), rows)

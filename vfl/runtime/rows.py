@@ -1,12 +1,13 @@
 """From a party's table to its common rows: aligned, split, and prepared.
 
 Assumes:  parties follow the protocol.
-Reveals:  what alignment does, and to the passive parties which common rows have a label.
+Reveals:  what alignment and `division` do.
 """
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,33 +17,37 @@ from parties.data import Preprocessor, Rarity, Table, Target
 from parties.data.links import links_table
 from parties.data.vectors import to_arrow
 from parties.errors import InputError
-from parties.net import ACTIVE, PASSIVE, Array, Message, Network, Roster
+from parties.net import Network, Roster
 from parties.party import Holder
 from parties.workers import Workers
 from vfl.compat.members import ReleasedRowSplit
+from vfl.objectives.decisions import check_threshold
+from vfl.objectives.losses import Floats
 from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
-from vfl.runtime.rowset import Indices, RevealedRows, RowSet, row_set
+from vfl.runtime.division import Division, disclose_division, divide, row_weights
+from vfl.runtime.repeats import with_repeats
+from vfl.runtime.rowset import RevealedRows
 from vfl.runtime.session import TrainingSession
-
-LABELLED = Message("labelled", ACTIVE, PASSIVE, Array(np.uint8))
+from vfl.runtime.trials import disclose_trials
+from vfl.statistics.leaks import own_leaks
+from vfl.statistics.reference import column_reference
 
 SMALL_OVERLAP = 0.05  # of the smallest table
 
 
 @dataclass(frozen=True)
-class RowSplit(ReleasedRowSplit):
-    """The common rows, which a hash of the ID orders, split into `train`, `validation` and `unlabelled`."""
+class RowSplit(Division, ReleasedRowSplit):
+    """The divided rows, with this party's preprocessing. Only the active party has the rest."""
 
-    common: RowSet
-    train: Indices
-    validation: Indices
-    unlabelled: Indices
     preprocessor: Preprocessor
-    target: Target | None  # this and the encoded labels are the active party's
+    target: Target | None
     y_train: NDArray[Any] | None
     y_validation: NDArray[Any] | None
+    weights: Floats | None = None  # of the training rows, as the user gave them
+    validation_weights: Floats | None = None
+    opened_counts: Mapping[str, int] = field(default_factory=dict)  # how many class counts each party learns
 
     @property
     def counts(self) -> dict[str, int]:
@@ -55,6 +60,15 @@ class RowSplit(ReleasedRowSplit):
         return {"task": self.target.task, "task_reason": self.target.reason} if self.target else {}
 
 
+@runtime_checkable
+class SelectsColumns(Protocol):
+    """A method that any vertical model can take, since all that it does is to leave columns out."""
+
+    def select(self, session: TrainingSession, rows: RowSplit) -> RowSplit: ...
+
+    def disclose(self, terms: Any, roster: Roster) -> list[Fact]: ...
+
+
 def check_roles(terms: Terms, roster: Roster, party: Holder) -> None:
     """What any vertical model asks of a party."""
     if party.name == roster.active and not party.has_labels:
@@ -64,13 +78,31 @@ def check_roles(terms: Terms, roster: Roster, party: Holder) -> None:
             f'Only the active party, "{roster.active}", holds labels. Remove the label_column of '
             f'"{party.name}", and list that column under drop.'
         )
+    check_row_keys(roster, party)
     terms.align.check_run(len(roster.holders))
     if terms.align.method == "fuzzy" and not party.match_columns:
         raise InputError(
             f'Fuzzy alignment compares columns. List them in the match_columns of "{party.name}".'
         )
-    if terms.early_stopping and not terms.validation_fraction:
-        raise InputError("early_stopping watches the validation rows. Set validation_fraction above 0.")
+    is_chosen = party.spec.validation_column is not None or party.spec.validation_from is not None
+    if party.name == roster.active and not (terms.validation_fraction or is_chosen):
+        if terms.early_stopping:
+            raise InputError("early_stopping watches the validation rows. Set validation_fraction above 0.")
+        if terms.calibration:
+            raise InputError("calibration is fitted on the validation rows. Set validation_fraction above 0.")
+    if party.defenses and (terms.folds or terms.searched):
+        raise InputError(
+            f'The defenses of "{party.name}" are counted for one run, and folds or a search take many. '
+            "Choose the settings first, on data that needs no defence."
+        )
+
+
+def check_row_keys(roster: Roster, party: Holder) -> None:
+    keys = [*party.spec.row_columns, *['duplicates = "keep"'] * (party.spec.duplicates == "keep")]
+    if keys and party.name != roster.active:
+        raise InputError(
+            f'Only the active party, "{roster.active}", may set {keys[0]}. Remove it from "{party.name}".'
+        )
 
 
 def align(net: Network, workers: Workers, party: Holder, table: Table, terms: psi.Terms) -> RevealedRows:
@@ -88,72 +120,109 @@ def align(net: Network, workers: Workers, party: Holder, table: Table, terms: ps
     if common <= SMALL_OVERLAP * min([len(table), *alignment.sizes.values()]):
         hint = "Check that both parties list the same kinds of match_columns." if fuzzy else table.id_hint()
         net.notify(Notice(f"Only {common:,} of {len(table):,} rows are common to all. {hint}"))
-    return row_set(alignment)
+    return with_repeats(net, table, alignment)
 
 
-def common_rows(session: TrainingSession, rarity: Rarity | None = None) -> RowSplit:
-    """Aligns, holds out validation rows, and fits this party's preprocessing on the training rows."""
-    net, table, terms = session.net, session.table, session.spec.terms
-    with session.stage("align"):
-        common = align(net, session.workers, session.spec.party, table, terms.align)
-    positions = common.places()
-    if common.alignment.strengths is not None:
-        names = [table.origin.header.names[position] for position in table.origin.id_positions]
-        ids = [column.take(to_arrow(positions)) for column in table.id_text]
-        session.links = links_table(names, ids, common.alignment.strengths)
-    net.notify(Progress("Preparing"))
-    with net.phase("prepare"):
-        labelled = _share_labelled(net, table, positions)
-    usable = np.flatnonzero(labelled)
-    held_out = round(terms.validation_fraction * len(usable))
-    train, validation = np.split(usable, [len(usable) - held_out])
-    if len(train) < 2 or (terms.early_stopping and not held_out):
+def divided_rows(session: TrainingSession) -> Division:
+    """Aligns and divides, once for all the runs of a session."""
+    if session.division is None:
+        net, table, terms = session.net, session.table, session.spec.terms
+        with session.stage("align"):
+            common = align(net, session.workers, session.spec.party, table, terms.align)
+        if common.alignment.strengths is not None:
+            names = [table.origin.header.names[position] for position in table.origin.id_positions]
+            ids = [column.take(to_arrow(common.places())) for column in table.id_text]
+            session.links = links_table(names, ids, common.alignment.strengths)
+        net.notify(Progress("Preparing"))
+        with net.phase("prepare"):
+            session.division = divide(net, table, common, terms)
+        session.facts += disclose_division(net.roster, session.division.told, common.has_repeats)
+    return session.division
+
+
+def common_rows(
+    session: TrainingSession,
+    rarity: Rarity | None = None,
+    refine: Callable[[RowSplit], RowSplit] | None = None,
+) -> RowSplit:
+    """Aligns, holds out validation rows, and fits this party's preprocessing on the training rows.
+
+    Args:
+        refine: changes a fresh preprocessing with the partners' help. A settled one is left as it is.
+    """
+    net, table, settled = session.net, session.table, session.settled
+    division = divided_rows(session)
+    train, validation = (division.common.places(rows) for rows in (division.train, division.validation))
+    if len(train) < 2 or (session.spec.terms.early_stopping and not len(validation)):
         raise InputError(
-            f"{len(usable)} of the {len(positions)} common rows have a label, which leaves {len(train)} to "
-            f"train on and {held_out} to validate on. Bring more, or change validation_fraction."
+            f"{len(division.labelled)} of the {len(division.common)} common rows have a label, which leaves "
+            f"{len(train)} to train on and {len(validation)} to validate on. Bring more, or change "
+            "validation_fraction."
         )
     target = y_train = y_validation = None
     if net.is_active:
-        target = Target.fit(table, positions[usable], terms.task)
-        session.warn(target.doubts(table, positions[usable], terms.task))
-        y_train, y_validation = (target.encode(table, positions[rows]) for rows in (train, validation))
+        target = _target(session, division)
+        y_train, y_validation = (target.encode(table, rows) for rows in (train, validation))
         if np.all(y_train == y_train[0]):
             raise InputError(
                 f"{table.source}: the training rows all have one label, a single class. Bring rows of "
                 "other classes, or lower validation_fraction."
             )
-    preprocessor = _preprocessor(session, positions[train], rarity)
-    session.warn(preprocessor.notes)
-    if not net.is_active and 0 in preprocessor.shape:
+    if settled.preprocessor is None:
+        preprocessor = Preprocessor.fit(table, train, Rarity() if session.resumes_format_1 else rarity)
+    else:
+        preprocessor = Preprocessor.from_json(settled.preprocessor)
+        preprocessor = preprocessor if session.spec.init else dataclasses.replace(preprocessor, unused=())
+    rows = RowSplit(
+        **vars(division),
+        preprocessor=preprocessor,
+        target=target,
+        y_train=y_train,
+        y_validation=y_validation,
+        weights=row_weights(table, train),
+        validation_weights=row_weights(table, validation),
+    )
+    if target and y_train is not None:
+        session.warn(own_leaks(preprocessor, table, train, target, y_train))
+    if refine and settled.preprocessor is None:
+        with net.phase("prepare"):
+            rows = refine(rows)
+    settled.preprocessor = rows.preprocessor.to_json()
+    session.warn(rows.preprocessor.notes)
+    if not net.is_active and 0 in rows.preprocessor.shape:
         raise InputError(f'{table.source} has no usable column beside its IDs. Give "{net.name}" features.')
+    session.reference = column_reference(rows.preprocessor, table, train)
     if session.spec.record:
-        session.kept["training_rows"] = positions[train]
-    unlabelled = np.flatnonzero(~labelled)
-    return RowSplit(common, train, validation, unlabelled, preprocessor, target, y_train, y_validation)
+        session.kept["training_rows"] = train
+    return rows
 
 
-def _preprocessor(session: TrainingSession, rows: Indices, rarity: Rarity | None) -> Preprocessor:
-    if session.settled.preprocessor is not None:
-        return dataclasses.replace(Preprocessor.from_json(session.settled.preprocessor), unused=())
-    preprocessor = Preprocessor.fit(session.table, rows, Rarity() if session.resumes_format_1 else rarity)
-    session.settled.preprocessor = preprocessor.to_json()
-    return preprocessor
+def _target(session: TrainingSession, division: Division) -> Target:
+    table, terms, rows = session.table, session.spec.terms, division.common.places(division.labelled)
+    if session.spec.init:
+        target = Target.from_json(session.spec.init.target)
+    else:
+        target = Target.fit(table, rows, terms.task)
+        session.warn(target.doubts(table, rows, terms.task))
+    check_threshold(terms.threshold, len(target.classes))
+    if terms.calibration and not target.classes:
+        raise InputError("calibration is for probabilities, and this label is a number. Remove it.")
+    if (
+        terms.calibration
+        and len(np.unique(target.encode(table, division.common.places(division.validation)))) < 2
+    ):
+        raise InputError("calibration needs validation rows of two classes. Raise validation_fraction.")
+    return target
 
 
-def _share_labelled(net: Network, table: Table, positions: Indices) -> NDArray[np.bool_]:
-    if not net.is_active:
-        packed = net.active.recv(LABELLED, (len(positions) + 7) // 8)
-        return np.unpackbits(packed, count=len(positions)).astype(bool)
-    assert table.labelled is not None
-    labelled: NDArray[np.bool_] = table.labelled[positions]
-    net.broadcast(LABELLED, np.packbits(labelled))
-    return labelled
+def disclose_alignment(terms: Terms, roster: Roster, method: str | None) -> list[Fact]:
+    facts = [Fact(EVERYONE, text) for text in psi.disclosure(terms.align, len(roster.holders), method)]
+    return [*facts, Fact(Topic.CUSTOMERS, _customers(terms, roster))]
 
 
 def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> list[Fact]:
     """What every vertical model shows. `method` is the alignment that ran, once one has."""
-    facts = [Fact(EVERYONE, text) for text in psi.disclosure(terms.align, len(roster.holders), method)]
-    facts.append(Fact(Topic.CUSTOMERS, _customers(terms, roster)))
+    facts = disclose_alignment(terms, roster, method)
     facts += passives_learn(
         roster,
         "Which common rows have a label, and which are held out for validation. Later, which rows are "
@@ -167,6 +236,7 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
         facts += passives_learn(
             roster, "After each epoch, whether the validation loss was the best so far (for early stopping)."
         )
+    facts += disclose_trials(terms, roster)
     facts.append(Fact(EVERYONE, BREAKS))
     return facts + limits(
         "Parties are assumed to follow the protocol while studying all that they see. One that cheats, or "

@@ -24,6 +24,7 @@ class RowSet(ABC):
 
     method: str  # of the alignment that found them
     has_candidates = False  # each row holds several of this party's, each with a weight as its last feature
+    has_repeats = False  # the active party has several rows for some IDs, which follow each other
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -31,6 +32,10 @@ class RowSet(ABC):
     @abstractmethod
     def places(self, rows: Indices | slice = slice(None)) -> Indices:
         """Where some common rows lie in this party's table."""
+
+    def ids(self, rows: Indices) -> Indices:
+        """For some common rows, a number for each one's ID. They rise with the rows."""
+        return rows
 
     @abstractmethod
     def table_size(self, party: str) -> int:
@@ -46,8 +51,12 @@ class RowSet(ABC):
 class RevealedRows(RowSet, ReleasedRowSet):
     """Rows of which each party knows which of its own they are."""
 
-    def __init__(self, alignment: psi.Alignment) -> None:
+    def __init__(self, alignment: psi.Alignment, ids: Indices | None = None) -> None:
         self.alignment, self.method = alignment, alignment.method
+        self._ids, self.has_repeats = ids, ids is not None
+
+    def ids(self, rows: Indices) -> Indices:
+        return rows if self._ids is None else self._ids[rows]
 
     def __len__(self) -> int:
         return len(self.alignment.positions)
@@ -77,8 +86,8 @@ class LinkedRows(RevealedRows):
         return out
 
 
-def row_set(alignment: psi.Alignment) -> RevealedRows:
-    return RevealedRows(alignment) if alignment.candidates is None else LinkedRows(alignment)
+def row_set(alignment: psi.Alignment, ids: Indices | None = None) -> RevealedRows:
+    return (RevealedRows if alignment.candidates is None else LinkedRows)(alignment, ids)
 
 
 def prepared_features(

@@ -18,13 +18,16 @@ from parties.net import Network
 from parties.party import Holder
 from parties.workers import Workers
 from vfl.compat.members import ReleasedSession
+from vfl.objectives.losses import Floats, Labels, Scores
 from vfl.objectives.metrics import Metrics
-from vfl.plan.disclosure import Disclosure
+from vfl.plan.disclosure import Disclosure, Fact
 from vfl.plan.events import Notice
 from vfl.plan.handshake import differences, flat
 from vfl.plan.options import to_json
 from vfl.plan.terms import Modules, Terms
+from vfl.runtime.division import Division
 from vfl.runtime.resume import Start
+from vfl.statistics.reference import Reference
 from vfl.store.checkpoints import Checkpoint, Checkpoints, Settled
 from vfl.store.folders import PartyModel
 
@@ -41,6 +44,9 @@ class TrainSpec:
     overwrite: bool = False
     record: bool = False
     classes: tuple[type, ...] = ()  # of options that are named by kind, so that a party's process has them
+    init: PartyModel | None = None  # this party's part of the model to start from
+    candidates: tuple[Terms, ...] = ()  # of a search, whose best takes the place of `terms`
+    is_trial: bool = False  # the run is only measured, and its model is thrown away
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,8 @@ class Fitted:
     metrics: Metrics = field(default_factory=dict)
     baseline: Metrics = field(default_factory=dict)
     details: dict[str, object] = field(default_factory=dict)  # further keys of the report
+    validation: tuple[Scores, Labels, Floats | None] | None = None  # the kept model's scores, labels, weights
+    batches: tuple[int, ...] = ()  # their edges in the training rows, if folds must keep them whole
 
 
 class AlreadyFinishedError(Exception):
@@ -78,6 +86,11 @@ class TrainingSession(ReleasedSession):
     earlier: Checkpoint | PartyModel | None = None  # what this run resumes, or the model that it has finished
     settled: Settled = field(init=False)  # the family fills in what is missing, and checkpoints keep it
     links: pa.Table | None = None  # of fuzzy alignment, at the active party
+    trials: list[dict[str, Any]] = field(default_factory=list)  # what each of its trials has kept
+    division: Division | None = None  # once the rows are aligned
+    facts: list[Fact] = field(default_factory=list)  # what the run discloses beyond what its terms say
+    details: dict[str, object] = field(default_factory=dict)  # further keys of the report
+    reference: Reference = field(default_factory=list)  # the columns' distributions in training
 
     def __post_init__(self) -> None:
         if self.earlier:
@@ -85,7 +98,8 @@ class TrainingSession(ReleasedSession):
         if isinstance(self.earlier, PartyModel):
             self.settled = Settled(self.earlier.preprocessor)
         else:
-            self.settled = (self.earlier and self.earlier.settled) or Settled()
+            start = self.spec.init.preprocessor if self.spec.init else None
+            self.settled = (self.earlier and self.earlier.settled) or Settled(start)
         self._columns = {column.name: column.kind for column in self.table.columns if column.reason is None}
 
     @property
@@ -141,6 +155,10 @@ class TrainingSession(ReleasedSession):
         party = self.spec.party
         own: dict[str, object] = {"defenses": party.defenses, "columns": [*self._columns.items()]}
         own["rare_threshold"] = party.spec.rare_threshold
+        own |= {
+            "monotone": sorted(party.spec.monotone.items()),
+            "init": self.spec.init and self.spec.init.run_id,
+        }
         return {**to_json(self.spec.terms), **to_json(own)}
 
     def _check_unchanged(self, stored: dict[str, object], terms: dict[str, object], data_hash: str) -> None:

@@ -1,28 +1,36 @@
 """One party's training run, from its file to its model folder, for any kind of model."""
 
+import json
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from parties.crypto.paillier import backend
-from parties.data import load
+from parties.crypto.randomness import derive
+from parties.data import Preprocessor, load
 from parties.data.links import write_links
 from parties.data.parse.ids import id_terms
 from parties.errors import InputError
 from parties.net import Network
 from parties.net.view import View
 from parties.workers import limit_threads
+from vfl.objectives.decisions import Calibration
 from vfl.plan.events import Disclosed, Notice, Progress
 from vfl.plan.options import to_json
 from vfl.runtime.dealer import call_dealer, record_view
 from vfl.runtime.family import Family
 from vfl.runtime.party import barrier, open_party
 from vfl.runtime.resume import Holdings, Start, agree_start
+from vfl.runtime.rows import divided_rows
 from vfl.runtime.session import AlreadyFinishedError, Fitted, TrainingSession, TrainSpec
+from vfl.runtime.trials import Trials, count_runs
+from vfl.runtime.warm_start import check_init, disclose_init
+from vfl.statistics.reference import score_reference
+from vfl.store import schemas
 from vfl.store.checkpoints import Checkpoint, Checkpoints
 from vfl.store.folders import PartyModel, commit_part, holds_model, load_part, stage_part, staged_runs
 
@@ -47,23 +55,30 @@ def train_party(load_family: Callable[[], Family], spec: TrainSpec, net: Network
 def _train(family: Family, spec: TrainSpec, net: Network) -> Outcome:
     party, began = spec.party, time.perf_counter()
     backend()  # a wrong VFL_BACKEND should not come to light after the training
-    family.check(spec.terms, net.roster, party, spec.modules)
+    for terms in (spec.terms, *spec.candidates):
+        family.check(terms, net.roster, party, spec.modules)
+    check_init(spec, net.roster)
     net.notify(Disclosed(family.disclose(spec.terms, net.roster).summary))
     net.notify(Progress("Reading"))
-    table = load(party.data, party.spec, spec.terms.ids, name=party.name, ids=party.ids, labels=party.labels)
+    earlier = Preprocessor.from_json(spec.init.preprocessor) if spec.init else None
+    given = {"ids": party.ids, "labels": party.labels}
+    table = load(
+        party.data, party.spec, spec.terms.ids, name=party.name, **given, preprocessor=earlier, to_train=True
+    )
     for note in table.notes:
         net.notify(Notice(note))
     seconds = {"align": time.perf_counter() - began}
     holdings = _holdings(spec)
     view = record_view(net) if spec.record else None
     ids = id_terms(len(table.id_text), exact=spec.terms.matches_ids)
-    agreed = {**spec.terms.agreed(), **ids, "resume": spec.resume}
+    agreed = {**spec.terms.agreed(), **ids, "resume": spec.resume, "init": spec.init and spec.init.run_id}
+    agreed["the search"] = _digest([terms.agreed() for terms in spec.candidates])
     with open_party(net, party, "train", agreed, folder=spec.folder, exclusive=True) as opened:
         start, workers = _start(net, spec, holdings), opened.workers
         session = TrainingSession(net, spec, workers, table, start, seconds, earlier=_earlier(spec, start))
         del table  # a family may free it once its features are prepared
         try:
-            part, is_new = _part(session, family.train(session)), True
+            part, is_new = _part(session, _fit(family, session)), True
         except AlreadyFinishedError:
             assert isinstance(session.earlier, PartyModel)
             # Checkpoints or staged parts are left if it was stopped while saving.
@@ -74,7 +89,50 @@ def _train(family: Family, spec: TrainSpec, net: Network) -> Outcome:
         if spec.folder:
             write_links(spec.folder, session.links)
             Checkpoints.of_party(spec.folder).clear()
-    return Outcome(part, net.bytes_sent, view, session.kept)
+    return Outcome(
+        part, net.bytes_sent, view, session.kept | ({"trials": session.trials} if any(session.trials) else {})
+    )
+
+
+def _digest(candidates: list[dict[str, object]]) -> str | None:
+    return (
+        derive("search", json.dumps(candidates, sort_keys=True).encode()).hex()[:12] if candidates else None
+    )
+
+
+def _fit(family: Family, session: TrainingSession) -> Fitted:
+    """The run whose model is kept, with any search before it and any folds after it."""
+    spec, details = session.spec, session.details
+    trials = Trials(family, session, session.table) if count_runs(spec.terms) > 1 else None
+    if trials and spec.candidates:
+        division = divided_rows(session)
+        if not (len(division.validation) or spec.terms.folds):
+            raise InputError(
+                "A search compares on validation rows. Set validation_fraction above 0, or folds."
+            )
+        with session.stage("search"):
+            best, results = trials.search(division)
+        session.spec, details["search"] = (
+            replace(spec, terms=spec.candidates[best]),
+            {"best": best, "metrics": results},
+        )
+    fitted = family.train(session)
+    if trials and spec.terms.folds:
+        with session.stage("cross_validation"):
+            details["cross_validation"] = trials.cross_validate(fitted, session.spec.terms, session.settled)
+    return replace(fitted, details=fitted.details | details)
+
+
+def _stored_model(session: TrainingSession, fitted: Fitted) -> dict[str, object]:
+    """The family's own, and what any model keeps to be calibrated and to be compared with later rows."""
+    model = fitted.model | ({"column_reference": session.reference} if session.reference else {})
+    if fitted.validation:
+        model["score_reference"] = score_reference(fitted.validation[0])
+        if session.spec.terms.calibration:
+            model["calibration"] = schemas.CALIBRATION.dump(Calibration.fit(*fitted.validation))
+    elif session.spec.terms.calibration and fitted.target:
+        raise InputError("This run kept no validation scores for calibration. Remove it, and use calibrate.")
+    return model
 
 
 def _save(net: Network, part: PartyModel, folder: Path | None) -> None:
@@ -128,7 +186,7 @@ def _start(net: Network, spec: TrainSpec, holdings: Holdings) -> Start:
                     "holds an unfinished run, which this one replaces. To keep it, stop now and use --resume."
                 )
                 net.notify(Notice(f"{spec.folder} {text}"))
-        call_dealer(net, spec.terms.level.on_shares and not start.finished)
+        call_dealer(net, count_runs(spec.terms) * (spec.terms.level.on_shares and not start.finished))
     return start
 
 
@@ -158,9 +216,9 @@ def _part(session: TrainingSession, fitted: Fitted) -> PartyModel:
         data_hash=session.data_hash,
         preprocessor=fitted.preprocessor.to_json(),
         target=fitted.target.to_json() if fitted.target else None,
-        model=fitted.model,
+        model=_without_nan(_stored_model(session, fitted)),
         report=_without_nan(report),
-        disclosure=fitted.disclosure,
+        disclosure=fitted.disclosure.extended([*session.facts, *disclose_init(session.spec)]),
         tensors=fitted.tensors,
     )
 

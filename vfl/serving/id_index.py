@@ -15,6 +15,11 @@ class IdIndex:
 
     def __init__(self, table: Table) -> None:
         self.columns = [table.origin.header.names[position] for position in table.origin.id_positions]
+        if table.spec.duplicates == "keep" and table.ids.null_count > (table.representative < 0).sum():
+            raise InputError(
+                f"{table.source} has several rows for one ID, so a request by ID has no single answer. Serve "
+                'a file with one row for each, or set duplicates = "last" in the job.'
+            )
         self._rules = table.rules
         self._rows = {key: row for row, key in enumerate(table.ids.to_pylist()) if key is not None}
 

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from parties.data import Table, Target
+from parties.data import Table
+from vfl.objectives.decisions import choose_classes, log_odds
 from vfl.objectives.losses import Scores
 from vfl.runtime.family import LocalModel
+from vfl.runtime.output import Decisions
 from vfl.serving.batcher import UnavailableError
 from vfl.serving.connection import ConnectionState
 from vfl.serving.id_index import IdIndex, Key
@@ -23,15 +25,19 @@ class Responder:
     """A builder of answers, from the parties' joint scores or else from the fallback model's."""
 
     def __init__(
-        self, connection: ConnectionState, table: Table, target: Target, fallback: LocalModel | None
+        self, connection: ConnectionState, table: Table, decisions: Decisions, fallback: LocalModel | None
     ) -> None:
         self.connection = connection
         self.fallback = fallback
         self.index = IdIndex(table)
         self._table = table
-        self._target = target
+        self._decisions, target = decisions, decisions.target
         self._columns = [*self.index.columns, "status", "prediction", *(f"p_{c}" for c in target.classes)]
-        self._unmatched: list[_Cell] = ["unmatched", None, *(None for _ in target.classes)]
+        self._columns += ["points"] * bool(decisions.points)
+        self._unmatched: list[_Cell] = [
+            "unmatched",
+            *(None for _ in self._columns[len(self.index.columns) + 1 :]),
+        ]
 
     async def rows(self, keys: Sequence[Key], timeout: float) -> list[dict[str, _Cell]]:
         """A row for each key. Without a fallback, raises UnavailableError if the partners do not score."""
@@ -62,7 +68,10 @@ class Responder:
         return self._cells(list(places), "ok", await batcher.submit(list(places.values()), timeout))
 
     def _cells(self, rows: list[int], status: str, scores: Scores) -> _Cells:
-        target, pairs = self._target, zip(rows, scores.tolist(), strict=True)
+        decisions, target = self._decisions, self._decisions.target
         if target.task == "regression":
+            pairs = zip(rows, scores.tolist(), strict=True)
             return {row: [status, value * target.scale + target.mean] for row, (value,) in pairs}
-        return {row: [status, target.classes[each.index(max(each))], *each] for row, each in pairs}
+        values = np.column_stack([scores, decisions.points(log_odds(scores))]) if decisions.points else scores
+        each = zip(rows, choose_classes(scores, decisions.threshold).tolist(), values.tolist(), strict=True)
+        return {row: [status, target.classes[chosen], *numbers] for row, chosen, numbers in each}

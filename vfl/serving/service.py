@@ -12,13 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, cast
 
-from parties.data import Table, Target
+from parties.data import Table
 from parties.errors import KINDS, InputError, PeerError, TermsError
 from parties.net import Roster
 from parties.runners import Processes, Program, Runner
 from vfl.estimators.base import Estimator
 from vfl.jobs.scoring import deploy, read_job_for
 from vfl.plan.events import Notice
+from vfl.runtime.output import Decisions
 from vfl.runtime.prediction import PredictSpec
 from vfl.serving.config import ServerConfig
 from vfl.serving.connection import ConnectionState
@@ -89,9 +90,7 @@ class Service:
         for note in self._table.notes:
             self._observe(self._name, Notice(note))
         if self._name == self._roster.active:
-            assert request.part.target is not None
-            target = Target.from_json(request.part.target)
-            responder = Responder(self._connection, self._table, target, fallback)
+            responder = Responder(self._connection, self._table, Decisions.of(request.part), fallback)
             info = {
                 "level": request.terms.level.name,
                 "model": request.terms.model,

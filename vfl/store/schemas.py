@@ -8,6 +8,7 @@ from typing import Any
 
 from parties.data.schema import Schema
 from parties.net import Roster
+from vfl.objectives.decisions import Calibration
 from vfl.plan.batches import Plan
 from vfl.plan.disclosure import Disclosure
 from vfl.plan.shapes import Layer, LayerShapes, ModelShapes
@@ -18,7 +19,11 @@ MODEL = (
     *("preprocessor", "target", "model", "report", "disclosure"),
 )
 ROSTER = Schema(Roster, "active passives dealer")
-PLAN = Schema(Plan, "rows batches epochs learning_rate weight_decay random_state momentum is_stock is_recent")
+PLAN = Schema(
+    Plan,
+    "rows batches epochs learning_rate weight_decay random_state momentum is_stock is_recent edges worth",
+)
+CALIBRATION = Schema(Calibration, "slope intercepts")
 _LAYER = Schema(Layer, "kind inputs outputs weights")
 
 

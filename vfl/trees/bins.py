@@ -27,16 +27,24 @@ class Columns:
 
     sizes: Ints  # each column's bins; the last is for its missing values
     categorical: Flags
+    monotone: Ints | None = (
+        None  # 1 where a higher bin may not lower the score, -1 where not raise it, else 0
+    )
+
+    @property
+    def directions(self) -> Ints:
+        return np.zeros(len(self), np.int64) if self.monotone is None else self.monotone
 
     @classmethod
     def join(cls, parts: Sequence["Columns"]) -> "Columns":
-        return cls(np.concatenate([p.sizes for p in parts]), np.concatenate([p.categorical for p in parts]))
+        arrays = zip(*((part.sizes, part.categorical, part.directions) for part in parts), strict=True)
+        return cls(*map(np.concatenate, arrays))
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def __getitem__(self, chosen: Ints) -> "Columns":
-        return Columns(self.sizes[chosen], self.categorical[chosen])
+        return Columns(self.sizes[chosen], self.categorical[chosen], self.directions[chosen])
 
     @cached_property
     def cells(self) -> int:

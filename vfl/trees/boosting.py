@@ -1,8 +1,8 @@
 """Each role's rounds of boosting.
 
 Assumes:  parties follow the protocol.
-Reveals:  to the active party each column's number of bins and whether it holds categories; to a passive party
-          the number of outputs; then what each tree does.
+Reveals:  to the active party each column's number of bins and whether it holds categories or is
+          monotone; to a passive party the number of outputs; then what each tree does.
 """
 
 import math
@@ -21,7 +21,7 @@ from parties.workers import Workers
 from vfl.objectives.losses import Floats
 from vfl.objectives.metrics import Metrics, measure
 from vfl.runtime.loop import Learner
-from vfl.trees.bins import WIDTH, Binned, Columns, Tensors
+from vfl.trees.bins import WIDTH, Binned, Columns, Ints, Tensors
 from vfl.trees.encrypted import EncryptedActive, EncryptedPassive
 from vfl.trees.forest import LEAF, Forest, Rule, Rules
 from vfl.trees.growth import ActiveTree, Grown, PassiveTree
@@ -31,10 +31,11 @@ from vfl.trees.splits import newton_step
 from vfl.trees.sums import ActiveSums, ClearActive, ClearPassive, PassiveSums
 from vfl.trees.terms import BoostTerms
 
-COLUMNS = Message("columns", PASSIVE, ACTIVE, Array(np.int16))  # each one's bins, and 1 for categories
+COLUMNS = Message("columns", PASSIVE, ACTIVE, Array(np.int16))  # each one's bins, and its place in _KINDS
 OUTPUTS = Message("outputs", ACTIVE, PASSIVE, Array(np.int16))
 
 MAX_HISTOGRAM_BYTES = 4 << 30
+_KINDS = np.array([0, 0, 1, -1])  # the direction of a number, a category, and two kinds of monotone number
 _MOST_COLUMNS = 1 << 20  # an array's values count one each
 
 
@@ -75,46 +76,77 @@ class ActiveBooster(Learner):
         self._seed = derive("trees", str(terms.random_state).encode(), secret)
         self.forest, self.rules = Forest.empty(outputs), Rules.of(0, [])
         self._margins = np.tile(self._training.start(), (len(data.x), 1))
+        self._earlier = 0  # trees
+        if outputs > 1 and any(columns.directions.any() for columns in self._parties):
+            raise InputError(
+                "monotone needs one score a row, and this label has over two classes. Remove it."
+            )
+
+    def start_from(self, forest: Forest, rules: Rules, margins: Floats) -> None:
+        """Before the first round: takes over an earlier model, and its margins for these rows."""
+        self.forest, self.rules, self._margins = forest, rules, margins
+        self._earlier = int(forest.tree[-1]) + 1
 
     def epoch(self, number: int) -> Metrics:
         """Adds one tree."""
         terms = self._terms
-        data = self._data
+        data, number = self._data, self._earlier + number
         stream = Stream(derive("tree", self._seed, str(number).encode()))
         g, h = self._training.derivatives(self._margins[: data.training_rows])
         sample = draw_sample(terms, g, h, stream)
         parties = self._parties[:1] if number < terms.own_trees else self._parties
         chosen = draw_columns(terms, sum(map(len, parties)), stream)
         tree = ActiveTree(terms, data.x, self._parties, self._peers, self._sums, sample, chosen).grow()
-        values = self._fill_leaves(tree, g, h)
+        values, cover = self._fill_leaves(tree, g, h)
         owners = np.array([grown.owner for grown in tree])
         if number == 0:
             values[owners == LEAF] += self._training.start()
         columns = np.array([grown.column for grown in tree])
         gains = np.array([grown.split.gain if grown.split else 0.0 for grown in tree])
-        self.forest += Forest(np.full(len(tree), number), owners, columns, gains, values)
+        self.forest += Forest(np.full(len(tree), number), owners, columns, gains, values, cover)
         own = [Rule(grown.column, grown.split.left) for grown in tree if grown.split and grown.owner == 0]
         self.rules += Rules.of(number, own)
         return {"loss": self._training.mean_loss(self._margins[: data.training_rows])}
 
-    def _fill_leaves(self, tree: list[Grown], g: Floats, h: Floats) -> Floats:
-        """A leaf's value comes from all its training rows, sampled or not, and without rounding."""
-        values, bound = np.zeros((len(tree), g.shape[1])), self._training.loss.largest_step
-        for value, grown in zip(values, tree, strict=True):
+    def _fill_leaves(self, tree: list[Grown], g: Floats, h: Floats) -> tuple[Floats, Floats]:
+        """A leaf's value comes from all its training rows, sampled or not, and without rounding.
+
+        A monotone split puts a bound between its sides, which holds for every leaf below them.
+        """
+
+        def training_rows(node: int) -> Ints:
+            return tree[node].node.rows[tree[node].node.rows < len(g)]
+
+        def step(node: int, low: float, high: float) -> Floats:
+            rows = training_rows(node)
+            return np.clip(newton_step(self._terms, g[rows].sum(axis=0), h[rows].sum(axis=0)), low, high)
+
+        values, cover, largest = (
+            np.zeros((len(tree), g.shape[1])),
+            np.zeros(len(tree)),
+            self._training.loss.largest_step,
+        )
+        bounds = [(-largest, largest)]  # a split's children are the next two nodes that have none yet
+        for node, grown in enumerate(tree):
+            low, high = bounds[node]
             if grown.owner == LEAF:
-                rows = grown.node.rows[grown.node.rows < len(g)]
-                step = newton_step(self._terms, g[rows].sum(axis=0), h[rows].sum(axis=0))
-                value[:] = self._terms.learning_rate * np.clip(step, -bound, bound)
-                self._margins[grown.node.rows] += value
-        return values
+                values[node] = self._terms.learning_rate * step(node, low, high)
+                cover[node] = self._training.weights[training_rows(node)].sum()
+                self._margins[grown.node.rows] += values[node]
+            elif direction := int(self._parties[grown.owner].directions[grown.column]):
+                middle = float(step(len(bounds), low, high)[0] + step(len(bounds) + 1, low, high)[0]) / 2
+                bounds += [(low, middle), (middle, high)][::direction]
+            else:
+                bounds += [(low, high)] * 2
+        return values, cover
 
     def validate(self) -> Metrics:
         rows, margins = self._validation, self._margins[self._data.training_rows :]
         if not len(margins):
             return {}
-        return {"validation_loss": rows.mean_loss(margins)} | measure(
-            rows.target, rows.y, rows.loss.scores(margins)
-        )
+        self.scores = rows.loss.scores(margins)
+        metrics = measure(rows.target, rows.y, self.scores, rows.row_weights)
+        return {"validation_loss": rows.mean_loss(margins)} | metrics
 
     def state(self) -> Tensors:
         return self.forest.tensors() | self.rules.tensors() | {"margins": self._margins}
@@ -131,19 +163,23 @@ class ActiveBooster(Learner):
 class PassiveBooster(Learner):
     def __init__(self, terms: BoostTerms, data: Data, peer: Channel, workers: Workers) -> None:
         self._terms, self._data, self._peer = terms, data, peer
-        peer.send(COLUMNS, np.stack([data.columns.sizes, data.columns.categorical], axis=1))
+        kinds = np.select([data.columns.categorical, *(data.columns.directions == [[1], [-1]])], [1, 2, 3])
+        peer.send(COLUMNS, np.stack([data.columns.sizes, kinds], axis=1))
         outputs = int(peer.recv(OUTPUTS))
         if not 1 <= outputs <= MAX_CLASSES:
             raise peer.broke_protocol("the number of outputs is out of range")
         self._sums: PassiveSums = ClearPassive(peer, outputs)
         if terms.key_bits:
             self._sums = EncryptedPassive(peer, workers, terms.key_bits, outputs)
-        self.rules = Rules.of(0, [])
+        self.rules, self._earlier = Rules.of(0, []), 0
+
+    def start_from(self, rules: Rules, trees: int) -> None:
+        self.rules, self._earlier = rules, trees
 
     def epoch(self, number: int) -> Metrics:
         data = self._data
         tree = PassiveTree(self._terms, data.x, data.columns, self._peer, self._sums)
-        self.rules += Rules.of(number, tree.grow(data.training_rows, len(self.rules)))
+        self.rules += Rules.of(self._earlier + number, tree.grow(data.training_rows, len(self.rules)))
         return {}
 
     def validate(self) -> Metrics:
@@ -191,7 +227,7 @@ def check_memory(terms: BoostTerms, sampled_rows: int, cells: int, outputs: int)
 
 
 def _recv_columns(peer: Channel) -> Columns:
-    sizes, categorical = peer.recv(COLUMNS, AtMost(_MOST_COLUMNS), 2).astype(np.int64).T
-    if np.any((sizes < 2) | (sizes > WIDTH)):
+    sizes, kinds = peer.recv(COLUMNS, AtMost(_MOST_COLUMNS), 2).astype(np.int64).T
+    if np.any((sizes < 2) | (sizes > WIDTH) | (kinds < 0) | (kinds >= len(_KINDS))):
         raise peer.broke_protocol("a column's number of bins is out of range")
-    return Columns(sizes, categorical.astype(bool))
+    return Columns(sizes, kinds == 1, _KINDS[kinds])

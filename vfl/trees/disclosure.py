@@ -11,7 +11,7 @@ from vfl.plan.disclosure import (
     names,
     passives_learn,
 )
-from vfl.runtime.rows import disclose_rows
+from vfl.runtime.rows import SelectsColumns, disclose_rows
 from vfl.trees.terms import BoostTerms
 
 
@@ -24,6 +24,8 @@ def disclose(terms: BoostTerms, roster: Roster, method: str | None = None) -> Di
     facts = [*disclose_rows(terms, roster, method), Fact(EVERYONE, shared), *_summary(terms, roster)]
     facts += active_learns(roster, *_ACTIVE)
     facts += passives_learn(roster, *_passive(terms, roster))
+    for each in terms.methods:
+        facts += each.disclose(terms, roster) if isinstance(each, SelectsColumns) else []
     facts += limits(*_limits(terms))
     return Disclosure.of(f"Who learns what: SecureBoost at {terms.level.name}", facts)
 
@@ -53,8 +55,9 @@ def _summary(terms: BoostTerms, roster: Roster) -> list[Fact]:
 
 
 _ACTIVE = (
-    "How many columns each passive party has, which hold categories, and how many bins each has, which for a "
-    "column of few values is their number. It learns no column's name, threshold or category.",
+    "How many columns each passive party has, which hold categories or are monotone, and in which direction, "
+    "and how many bins each has, which for a column of few values is their number. It "
+    "learns no column's name, threshold or category.",
     "For each node that may be split, and each bin of those columns, in the order of their values: how many "
     "sampled rows it holds, and the sums of their gradients and hessians. It knows every row's gradient, so "
     "it can tell which rows are in a bin that holds few, and which have missing values.",

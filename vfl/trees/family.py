@@ -1,6 +1,8 @@
 """The family of SecureBoost: see `vfl.runtime.family`."""
 
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -13,7 +15,7 @@ from vfl.plan.events import Notice, Progress
 from vfl.plan.level import built_in_levels
 from vfl.plan.terms import Modules
 from vfl.runtime.loop import EpochTracker, run_epochs
-from vfl.runtime.rows import RowSplit, check_roles, common_rows
+from vfl.runtime.rows import RowSplit, SelectsColumns, check_roles, common_rows
 from vfl.runtime.session import Fitted, TrainingSession
 from vfl.runtime.undertraining import poor_result
 from vfl.store.checkpoints import Checkpoint
@@ -51,6 +53,9 @@ def check(terms: BoostTerms, roster: Roster, party: Holder, modules: Modules) ->
     for key, value in given.items():
         if value is not None:
             raise InputError(f'"{party.name}" sets {key}, which SecureBoost cannot honour. Remove it.')
+    for method in terms.methods:
+        if not isinstance(method, SelectsColumns):
+            raise InputError(f"SecureBoost takes no method but select_features. Remove {method.kind}.")
     if terms.align.top_k > 1:
         raise InputError("SecureBoost needs one partner row for each row. Set top_k = 1.")
     check_roles(terms, roster, party)
@@ -58,7 +63,8 @@ def check(terms: BoostTerms, roster: Roster, party: Holder, modules: Modules) ->
 
 def train(session: TrainingSession) -> Fitted:
     net, terms = session.net, cast(BoostTerms, session.spec.terms)
-    rows = common_rows(session, rarity(session.spec.party))
+    rows = common_rows(session, rarity(session.spec.party), partial(_select, session, terms))
+    init = session.spec.init
     check_sample(terms, len(rows.train))
     bins, data, checkpoint = _prepare(session, terms, rows)
     tracker = EpochTracker(terms, terms.rounds, session, checkpoint)
@@ -67,6 +73,10 @@ def train(session: TrainingSession) -> Fitted:
         net.notify(Progress("Training", done, terms.rounds))
 
     details: dict[str, object] = {}
+    earlier = int(init.model["trees"]) if init else 0
+    scorer = prediction.TreeScorer(net, session.workers, terms, init, {}) if init else None
+    with net.phase("prepare"):
+        margins = scorer.margins(data.x) if scorer else None
     baseline: Metrics = {}
     if net.is_active:
         session.warn(few_trees(terms))
@@ -75,9 +85,13 @@ def train(session: TrainingSession) -> Fitted:
             session.stage("train"),
             closing(ActiveBooster(terms, data, labels, net.passives, session.workers)) as active,
         ):
+            if scorer and scorer.model.forest and margins is not None:
+                active.start_from(scorer.model.forest, scorer.model.rules, margins)
             run_epochs(active, tracker, show)
-        tensors = _model(active, tracker)
-        details["importance"] = importance = by_party(active.forest.first(tracker.best_epoch), net.roster)
+        tensors = _model(active, earlier + tracker.best_epoch)
+        details["importance"] = importance = by_party(
+            active.forest.first(earlier + tracker.best_epoch), net.roster
+        )
         if not any(party["splits"] for party in importance.values()):
             net.notify(
                 Notice("No tree found a split, so all rows score alike. Lower min_node_size or min_gain.")
@@ -89,20 +103,30 @@ def train(session: TrainingSession) -> Fitted:
     else:
         with session.stage("train"):
             passive = PassiveBooster(terms, data, net.active, session.workers)
+            if scorer:
+                passive.start_from(scorer.model.rules, earlier)
             run_epochs(passive, tracker, show)
-        tensors = passive.rules.first(tracker.best_epoch).tensors()
+        tensors = passive.rules.first(earlier + tracker.best_epoch).tensors()
+    scores, y = tracker.scores, rows.y_validation
     return Fitted(
         rows.preprocessor,
         rows.target,
-        {"format": prediction.FORMAT, "trees": tracker.best_epoch},
+        {"format": prediction.FORMAT, "trees": earlier + tracker.best_epoch},
         tensors | bins.tensors(),
         disclose(terms, net.roster, rows.common.method),
         rows.counts,
         tracker.history,
         tracker.metrics,
         baseline,
-        {"trees": tracker.best_epoch, **rows.task, **details},
+        {"trees": earlier + tracker.best_epoch, **rows.task, **details},
+        None if scores is None or y is None else (scores, y, rows.validation_weights),
     )
+
+
+def _select(session: TrainingSession, terms: BoostTerms, rows: RowSplit) -> RowSplit:
+    for method in terms.methods:
+        rows = cast(SelectsColumns, method).select(session, rows)
+    return rows
 
 
 def _prepare(
@@ -113,13 +137,17 @@ def _prepare(
         check_own_trees(terms, session.net.name, len(kinds))
     positions = rows.common.places(np.concatenate([rows.train, rows.validation]))
     x = tree_values(rows.preprocessor, session.table, positions)
-    labels = [y for y in (rows.y_train, rows.y_validation) if y is not None]
+    labels = [
+        y for y in (rows.y_train, rows.y_validation, rows.weights, rows.validation_weights) if y is not None
+    ]
+    directions = np.array([session.table.directions.get(kind.name, 0) for kind in kinds], np.int64)
     _, checkpoint = session.begin(x.T, *labels)
     del session.table  # its bins are all that is needed now
-    bins = Bins.fit(x[:count], kinds, terms.max_bins)
+    init = session.spec.init
+    bins = Bins.read(init.tensors) if init else Bins.fit(x[:count], kinds, terms.max_bins)
     if session.spec.record:
         session.kept |= {"x": x[:count], "y": rows.y_train, "columns": [kind.name for kind in kinds]}
-    return bins, Data(bins.apply(x), bins.columns, count), checkpoint
+    return bins, Data(bins.apply(x), replace(bins.columns, monotone=directions), count), checkpoint
 
 
 def _labels(terms: BoostTerms, rows: RowSplit) -> tuple[LabelledRows, LabelledRows]:
@@ -128,7 +156,9 @@ def _labels(terms: BoostTerms, rows: RowSplit) -> tuple[LabelledRows, LabelledRo
     assert y is not None
     assert y_validation is not None
     weights = target.weights(terms.class_weight, y)
-    return LabelledRows(target, y, weights), LabelledRows(target, y_validation, weights)
+    return LabelledRows(target, y, weights, rows.weights), LabelledRows(
+        target, y_validation, weights, rows.validation_weights
+    )
 
 
 def _train_alone(
@@ -140,9 +170,8 @@ def _train_alone(
         tracker,
         lambda done: session.net.notify(Progress("Training alone, to compare", done, terms.rounds)),
     )
-    return tracker.metrics, _model(booster, tracker)
+    return tracker.metrics, _model(booster, tracker.best_epoch)
 
 
-def _model(booster: ActiveBooster, tracker: EpochTracker) -> Tensors:
-    trees = tracker.best_epoch
+def _model(booster: ActiveBooster, trees: int) -> Tensors:
     return booster.forest.first(trees).tensors() | booster.rules.first(trees).tensors()

@@ -105,11 +105,41 @@ class Forest(_Records):
     column: Ints  # among its owner's
     gain: Floats
     value: Floats  # (nodes, outputs); the first tree's leaves include the constant start
+    cover: Floats  # a leaf's training rows, by their weights; 1 for each leaf of format 1
 
     @classmethod
     def empty(cls, outputs: int) -> "Forest":
         none = np.empty(0, np.int64)
-        return cls(none, none, none, np.empty(0), np.empty((0, outputs)))
+        return cls(none, none, none, np.empty(0), np.empty((0, outputs)), np.empty(0))
+
+    @classmethod
+    def read(cls, tensors: Mapping[str, NDArray[Any]]) -> Self:
+        return super().read({"nodes.cover": (tensors["nodes.owner"] == LEAF) * 1.0, **tensors})
+
+    def effects(self, sides: Flags, groups: Ints) -> tuple[Floats, Floats]:
+        """The mean margins, and for each row what the splits on its paths add to them (Saabas, 2014).
+
+        `groups` numbers each node. The second result is (groups, rows, outputs).
+        """
+        (roots, rule, child), rows, means = self._links, np.arange(sides.shape[1]), self._means
+        at, count = np.repeat(roots[:, None], len(rows), axis=1), int(groups.max(initial=0)) + 1
+        sums = np.zeros((means.shape[1], count * len(rows)))
+        while (inner := self.owner[at] != LEAF).any():
+            above, at = at, np.where(inner, child[at] + ~sides[rule[at], rows], at)
+            cells = (groups[above] * len(rows) + rows).ravel()
+            for total, values in zip(sums, means.T, strict=True):
+                total += np.bincount(cells, (values[at] - values[above]).ravel(), len(total))
+        return means[roots].sum(axis=0), sums.T.reshape(count, len(rows), -1)
+
+    @cached_property
+    def _means(self) -> Floats:
+        """Each node's value: at a split, the mean of its leaves' over their training rows."""
+        means, cover, child = self.value.copy(), np.maximum(self.cover, 1e-100), self._links[2]
+        for node in np.flatnonzero(self.owner != LEAF)[::-1]:
+            pair = slice(child[node], child[node] + 2)
+            cover[node] = cover[pair].sum()
+            means[node] = cover[pair] @ means[pair] / cover[node]
+        return means
 
     def margins(self, sides: Flags) -> Floats:
         """Each row's sum of leaf values, from all parties' `Rules.sides`, joined in the roster's order."""

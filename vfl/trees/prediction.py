@@ -5,33 +5,35 @@ splits higher up keep the row from getting there. The active party then walks th
 
 Assumes:  parties follow the protocol.
 Reveals:  those answers, to the active party. They include splits that another party's keep the row from.
+          For an explanation, which columns make up each reason of a party that shares reasons.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from parties.data import Preprocessor, Table, Target
+from parties.data import Preprocessor, Table, TableSpec, Target
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network
 from parties.workers import Workers
-from vfl.objectives.losses import Scores
+from vfl.objectives.losses import Floats, Scores
 from vfl.objectives.metrics import loss_of
 from vfl.plan.terms import Modules
 from vfl.runtime.family import LocalModel
 from vfl.runtime.rowset import RowSet
+from vfl.runtime.sharing import Explanation, Reasons, offer_reasons, top_reasons
 from vfl.store.folders import PartyModel
 from vfl.trees.bins import Binned, Bins, Flags, Ints, Tensors
-from vfl.trees.columns import tree_values
-from vfl.trees.forest import Forest, Rules
+from vfl.trees.columns import tree_columns, tree_values
+from vfl.trees.forest import LEAF, Forest, Rules
 from vfl.trees.terms import BoostTerms
 
 ANSWERS = Message("answers", PASSIVE, ACTIVE, Array(np.uint8))
 
-FORMAT = 1
+FORMAT = 2  # 1 has no covers
 ALONE = "alone."  # before the names of the tensors of the active party's own model
 _BATCH_ANSWERS = 1 << 23
 
@@ -48,9 +50,10 @@ class Stored:
 
     @classmethod
     def read(cls, part: PartyModel, prefix: str = "") -> "Stored":
-        if (found := part.model.get("format")) != FORMAT:
+        if (found := part.model.get("format")) not in (1, FORMAT):
             raise InputError(
-                f'The trees of "{part.name}" are in format {found}, and this vfl reads {FORMAT}. Upgrade vfl.'
+                f'The trees of "{part.name}" are in format {found}, and this vfl reads up to {FORMAT}. '
+                "Upgrade vfl."
             )
         tensors: Tensors = {
             name.removeprefix(prefix): part.tensors[name] for name in part.tensors if name.startswith(prefix)
@@ -66,37 +69,72 @@ class Stored:
     def binned(self, table: Table, rows: Ints) -> Binned:
         return self.bins.apply(tree_values(self.preprocessor, table, rows))
 
-    def scores(self, x: Binned, batch: int, others: Callable[[int], list[Flags]]) -> Scores:
-        """At the active party. `others` gives the passive parties' answers for the next so many rows."""
-        assert self.forest is not None
+    def scores(self, margins: Floats) -> Scores:
         assert self.target is not None
-        margins = np.empty((len(x), self.target.outputs))
-        for start in range(0, len(x), batch):
-            rows = x[start : start + batch]
-            sides = np.concatenate([self.rules.sides(rows), *others(len(rows))])
-            margins[start : start + batch] = self.forest.margins(sides)
         return loss_of(self.target).scores(margins)
+
+    def margins(self, batches: Iterable[Flags]) -> Floats:
+        """At the active party, from all parties' sides for each batch of rows."""
+        assert self.forest is not None
+        return np.concatenate([self.forest.value[:0], *map(self.forest.margins, batches)])
 
 
 class TreeScorer:
     def __init__(
         self, net: Network, workers: Workers, terms: BoostTerms, part: PartyModel, modules: Modules
     ) -> None:
-        self._net, self._model, self._batch = net, Stored.read(part), batch_rows(part)
-        if (forest := self._model.forest) is not None:
+        self._net, self.model, self._batch = net, Stored.read(part), batch_rows(part)
+        if (forest := self.model.forest) is not None:
             self._splits = [int(np.sum(forest.owner == owner)) for owner in range(1, len(net.roster.holders))]
 
     def prepare(self, table: Table, rows: RowSet) -> NDArray[Any]:
-        return self._model.binned(table, rows.places())
+        return self.model.binned(table, rows.places())
 
     def score(self, x: NDArray[Any]) -> Scores | None:
+        return None if (margins := self.margins(x)) is None else self.model.scores(margins)
+
+    def margins(self, x: Binned) -> Floats | None:
         if self._net.is_active:
-            return self._model.scores(x, self._batch, self._answers)
-        for start in range(0, len(x), self._batch):
-            self._net.active.send(
-                ANSWERS, np.packbits(self._model.rules.sides(x[start : start + self._batch]))
-            )
+            return self.model.margins(self._sides(x))
+        self._answer(x)
         return None
+
+    def explain(self, x: NDArray[Any], spec: TableSpec) -> Explanation | None:
+        net, forest, holders = self._net, self.model.forest, self._net.roster.holders
+        own = Reasons.of(
+            net.name, spec, [c.name for c in tree_columns(self.model.preprocessor)], net.is_active
+        )
+        offers = {net.name: own} | offer_reasons(net, own if "reasons" in spec.share else None)
+        if forest is None:
+            self._answer(x)
+            return None
+        # Effects are summed for each reason of a party that has any, and for any other party as a whole.
+        groups, spans, start = np.zeros(len(forest), np.int64), {}, 0
+        for owner, name in enumerate(holders):
+            nodes, offer = forest.owner == owner, offers.get(name)
+            if offer and not offer.covers(int(forest.column[nodes].max(initial=-1)) + 1):
+                raise net.channels[name].broke_protocol("its reasons are not those of its columns")
+            groups[nodes] = start + (
+                np.array(offer.of_column, np.int64)[forest.column[nodes]] if offer else 0
+            )
+            spans[name], start = slice(start, stop := start + (len(offer.texts) if offer else 1)), stop
+        groups[forest.owner == LEAF] = start
+        found = [forest.effects(sides, groups) for sides in self._sides(x)]
+        effects = np.concatenate([each for _, each in found], axis=1)
+        reasons = {
+            name: (offer.texts, top_reasons(effects[spans[name], :, 0].T))
+            for name, offer in offers.items()
+            if effects.shape[2] == 1
+        }
+        return Explanation(found[0][0], {name: effects[spans[name]].sum(axis=0) for name in holders}, reasons)
+
+    def _sides(self, x: Binned) -> Iterator[Flags]:
+        for rows in _batches(x, self._batch):
+            yield np.concatenate([self.model.rules.sides(rows), *self._answers(len(rows))])
+
+    def _answer(self, x: Binned) -> None:
+        for rows in _batches(x, self._batch):
+            self._net.active.send(ANSWERS, np.packbits(self.model.rules.sides(rows)))
 
     def _answers(self, rows: int) -> list[Flags]:
         answers = []
@@ -107,6 +145,10 @@ class TreeScorer:
 
     def close(self) -> None:
         pass
+
+
+def _batches(x: Binned, size: int) -> Iterator[Binned]:
+    return (x[start : start + size] for start in range(0, len(x), size))
 
 
 def batch_rows(part: PartyModel) -> int:
@@ -123,4 +165,8 @@ def local_model(part: PartyModel) -> LocalModel:
     model = Stored.read(part, ALONE)
     assert model.forest is not None
     batch = max(1, _BATCH_ANSWERS // len(model.forest))
-    return lambda table, rows: model.scores(model.binned(table, rows), batch, lambda _: [])
+
+    def score(table: Table, rows: Ints) -> Scores:
+        return model.scores(model.margins(map(model.rules.sides, _batches(model.binned(table, rows), batch))))
+
+    return score

@@ -49,7 +49,13 @@ class Splitter:
         missing = histogram[columns.starts + columns.sizes - 1] * ~columns.categorical[:, None]
         again = np.flatnonzero(missing[owners, 0])
         left = np.concatenate([left, left[again] + missing[owners[again]]])
-        allowed = np.flatnonzero((left[:, 0] >= least) & (whole[0] - left[:, 0] >= least))
+        fits = (left[:, 0] >= least) & (whole[0] - left[:, 0] >= least)
+        if columns.directions.any():
+            low, high = (
+                newton_step(self.terms, *self._derivatives(side))[:, 0] for side in (left, whole - left)
+            )
+            fits &= columns.directions[np.concatenate([owners, owners[again]])] * (high - low) >= 0
+        allowed = np.flatnonzero(fits)
         if not len(allowed):
             return None
         left, before = left[allowed], float(self._scores(whole[None]).sum())

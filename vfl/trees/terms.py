@@ -38,6 +38,8 @@ class Goss(Option):
 class BoostTerms(Terms):
     """The terms of SecureBoost, which `vfl.SecureBoost` describes."""
 
+    takes_init = True
+
     patience: Count = 10
     learning_rate: Fraction = 0.15
     max_depth: Annotated[int, Field(ge=1, le=12)] = 6
@@ -50,6 +52,7 @@ class BoostTerms(Terms):
     column_fraction: Fraction = 1.0
     goss: Goss | None = None
     own_trees: Annotated[int, Field(ge=0)] = 0
+    methods: tuple[Option, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

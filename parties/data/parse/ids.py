@@ -184,7 +184,7 @@ def _surely_distinct(ids: pa.Array) -> bool:
 def duplicate_error(source: str, parts: Sequence[str], first_row: int, second_row: int) -> InputError:
     return InputError(
         f"{source}: ID {', '.join(map(quoted, parts))} is on rows {first_row} and {second_row}. "
-        'Remove one, or set duplicates = "first", "last" or "drop".'
+        'Remove one, or set duplicates = "first", "last" or "drop". The active party can also "keep" them.'
     )
 
 

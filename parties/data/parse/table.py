@@ -1,7 +1,7 @@
 """One party's table, read and typed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from parties.data.parse.columns import Column
 from parties.data.parse.id_warnings import sample_ids, spelling_notes
 from parties.data.parse.ids import id_hint
 from parties.data.parse.labels import Labels
+from parties.data.parse.row_columns import RowColumns
 from parties.data.read.frames import Frame
 from parties.data.read.source import Source
 from parties.data.spec import IdRules, TableSpec
@@ -38,6 +39,7 @@ class Table:
     columns: list[Column]
     labels: Labels | None
     styles: dict[str, str]  # the separator, encoding, decimal mark and date order, where known
+    keyed: dict[str, Column] = field(default_factory=dict)  # the spec's row_columns, by their key
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -63,6 +65,16 @@ class Table:
     def labelled(self) -> Flags | None:
         return None if self.labels is None else self.labels.cells.codes >= 0
 
+    @property
+    def row_columns(self) -> RowColumns:
+        return RowColumns(self.origin, self.spec, self.keyed)
+
+    @property
+    def directions(self) -> dict[str, int]:
+        """The spec's `monotone`, under the names that this table has for those columns."""
+        header = self.origin.header
+        return {header.names[header.find(k, "monotone names")]: v for k, v in self.spec.monotone.items()}
+
     def id_frame(self) -> "pd.DataFrame":
         """The ID columns as read: text from a file, and a DataFrame's own values."""
         import pandas as pd
@@ -87,9 +99,9 @@ class Table:
         names = [None if header_key(str(name)) in taken else name for name in index.names]
         return frame.set_axis(index.set_names(names))
 
-    def text(self, columns: Sequence[str]) -> pa.Table:
+    def text(self, columns: Sequence[str], key: str = "match_columns") -> pa.Table:
         """Any of the source's columns as tidy text, with nulls where missing. The source is read again."""
-        return read_text(self.origin, self.spec, columns)
+        return read_text(self.origin, self.spec, columns, key)
 
     def id_hint(self) -> str:
         """A sentence on the look of this table's IDs, for when few or none matched."""
@@ -100,8 +112,10 @@ class Table:
         return spelling_notes(self.source, sample_ids(self.id_text, len(self)), self.rules)
 
 
-def read_text(source: Source, spec: TableSpec, columns: Sequence[str]) -> pa.Table:
-    positions = [source.header.find(name, "match_columns names") for name in columns]
+def read_text(
+    source: Source, spec: TableSpec, columns: Sequence[str], key: str = "match_columns"
+) -> pa.Table:
+    positions = [source.header.find(name, f"{key} names") for name in columns]
     chunks = [[tidy(as_text(batch[p])) for p in positions] for batch in source.batches()]
     missing = MissingValues(spec).anywhere
     texts = [concatenate(column) for column in zip(*chunks, strict=True)]

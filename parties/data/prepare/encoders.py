@@ -44,10 +44,15 @@ class Number:
 
     @property
     def treatment(self) -> str:
-        ends = [_day(end) if self.kind == "date" else f"{end:,.10g}" for end in (self.low, self.high)]
+        ends = [day(end) if self.kind == "date" else f"{end:,.10g}" for end in (self.low, self.high)]
         steps = [] if self.kind == "boolean" else [" to ".join(ends)]
         steps += ["tails compressed"] * self.compress + ["standardised"]
         return ", ".join(steps + ["missing values flagged"] * self.flag_missing)
+
+    @property
+    def average(self) -> Floats:
+        """The features of a row with the training rows' mean."""
+        return np.zeros(1 + self.flag_missing)
 
     def raw(self, column: Column, rows: Rows) -> Floats:
         values: Floats = column.values[rows]
@@ -118,7 +123,7 @@ class Category:
         return [None if level is None else category_key(level) for level in self.levels]
 
     @cached_property
-    def _features(self) -> NDArray[np.float32]:
+    def features(self) -> NDArray[np.float32]:
         """A column for each code, and a last one for the average."""
         first, last = len(self.levels) - self.coded, len(self.levels)
         own = np.r_[:first, last : len(self.shares)]
@@ -129,6 +134,10 @@ class Category:
             matrix[len(own) :, code] = np.where(np.frombuffer(octets, np.uint8) & 1, 1, -1)
         average = (matrix * self.shares).sum(axis=1)
         return np.column_stack([matrix, average])[len(self.shares) == 2 :].astype(np.float32)
+
+    @property
+    def average(self) -> Floats:
+        return self.features[:, -1].astype(np.float64)
 
     def codes(self, column: Column, rows: Rows) -> Rows:
         """Positions in `levels`; one past them for other values."""
@@ -147,10 +156,10 @@ class Category:
         return float(np.mean(self.codes(column, rows) == len(self.levels))) - self.pooled * self.shares[-1]
 
     def encode(self, column: Column, rows: Rows, out: NDArray[np.float32]) -> None:
-        np.take(self._features, self.codes(column, rows), axis=1, out=out, mode="clip")
+        np.take(self.features, self.codes(column, rows), axis=1, out=out, mode="clip")
 
 
-def _day(days: float) -> str:
+def day(days: float) -> str:
     return str(np.datetime64(int(np.clip(np.floor(days), -1e9, 1e9)), "D"))
 
 
@@ -177,6 +186,8 @@ def fit_number(column: Column, rows: Rows, rarity: Rarity, *, keep_shape: bool =
     values /= spread
     mean, scale, skew = _moments(values)
     heavy = abs(skew) > _MAX_SKEW or max(mean - values[0], values[-1] - mean) > BOUND * scale
+    if rarity.keeps_units:
+        heavy, scale = False, max(scale, float(max(mean - values[0], values[-1] - mean)) / BOUND)
     if compress := bool(heavy and column.kind != "boolean"):
         distances = np.concatenate([-values[:first], values[last:]])
         distances.partition(differing // 2)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NotRequired, TypedDict, TypeVar
 
@@ -14,6 +14,8 @@ from parties.data.limits import MAX_THREADS
 from parties.data.names import quoted
 from parties.data.parse.columns import FEW, Column
 from parties.data.parse.table import Table, as_rows
+from parties.data.prepare import binned
+from parties.data.prepare.binned import Binned
 from parties.data.prepare.encoders import (
     Block,
     Category,
@@ -31,6 +33,7 @@ from parties.workers import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
+Encoder = Number | Category | Binned
 
 VERSION = 2
 _THREADED_ROWS = 100_000
@@ -75,6 +78,7 @@ class StoredPreprocessor(TypedDict):
 _STEPS: dict[str, Schema[Any]] = {
     "Number": Schema(Number, "name kind centre spread compress mean scale low high flag_missing"),
     "Category": Schema(Category, "name levels shares pooled kind coded code_size rare"),
+    "Binned": binned.STORED,
     "LeftOut": Schema(LeftOut, "name kind reason"),
 }
 _BLOCK = Schema(Block, "shape scale")
@@ -84,7 +88,7 @@ _BLOCK = Schema(Block, "shape scale")
 class Preprocessor:
     """Plain data: a step for each source column, in order, or one block for an array of images."""
 
-    steps: tuple[Number | Category | LeftOut, ...] = ()
+    steps: tuple[Encoder | LeftOut, ...] = ()
     block: Block | None = None
     styles: Mapping[str, str] = field(default_factory=dict, compare=False)  # of the training file
     unused: tuple[str, ...] = ()  # columns that the model ignores: they are not read, and give zeros
@@ -120,11 +124,11 @@ class Preprocessor:
         return cls(tuple(steps), None, table.styles)
 
     @property
-    def encoders(self) -> list[Number | Category]:
+    def encoders(self) -> list[Encoder]:
         return [step for step in self.steps if not isinstance(step, LeftOut)]
 
     @property
-    def needed(self) -> list[Number | Category]:
+    def needed(self) -> list[Encoder]:
         """The encoders whose columns new rows must have."""
         return [encoder for encoder in self.encoders if encoder.name not in self.unused]
 
@@ -138,6 +142,20 @@ class Preprocessor:
         if self.block:
             return [f"x{position}" for position in range(math.prod(self.block.shape))]
         return [name for encoder in self.encoders for name in encoder.feature_names]
+
+    @property
+    def average(self) -> NDArray[np.float32]:
+        """The features of the average training row, from which explanations measure. Zeros for a block."""
+        if self.block:
+            return np.zeros(self.block.shape, np.float32)
+        each = (encoder.average * (encoder.name not in self.unused) for encoder in self.encoders)
+        return np.concatenate([np.empty(0), *each]).astype(np.float32)
+
+    def replacing(self, steps: Iterable[Encoder | LeftOut]) -> "Preprocessor":
+        """With these steps in place of those of their names."""
+        named = {step.name: step for step in steps}
+        kept = (step if isinstance(step, LeftOut) else named.get(step.name, step) for step in self.steps)
+        return replace(self, steps=tuple(kept))
 
     @cached_property
     def columns(self) -> list[Decision]:
@@ -190,7 +208,7 @@ class Preprocessor:
     def transform(self, table: Table, rows: ArrayLike) -> NDArray[np.float32]:
         """The features of `rows`: finite, and at most BOUND in size."""
         chosen = as_rows(rows)
-        pairs = self._pair(table)
+        pairs = self.pairs(table)
         if self.block and table.array is not None:
             return self.block.encode(table.array, chosen)
         spans = {decision.name: decision.features for decision in self.columns if decision.reason is None}
@@ -214,7 +232,7 @@ class Preprocessor:
     def raw(self, table: Table, rows: ArrayLike) -> Floats:
         """For trees: one column each of `raw_columns`, as numbers or category codes, NaN where missing."""
         chosen = as_rows(rows)
-        pairs = self._pair(table)
+        pairs = self.pairs(table)
         if self.block and table.array is not None:
             flat = table.array[chosen].reshape(len(chosen), math.prod(self.shape))
             return np.nan_to_num(flat.astype(np.float64), nan=np.nan)
@@ -239,7 +257,7 @@ class Preprocessor:
         """A warning for each column of new rows that is mostly unlike anything in training."""
         notes = []
         rows = np.arange(min(len(table), _CHUNK_ROWS))
-        for encoder, column in self._pair(table) if len(rows) > FEW else []:
+        for encoder, column in self.pairs(table) if len(rows) > FEW else []:
             if encoder.surprise(column, rows) > 0.5:
                 notes.append(
                     f"{table.source}: most values in column {quoted(encoder.name)} are missing or unlike "
@@ -247,13 +265,14 @@ class Preprocessor:
                 )
         return notes
 
-    def _pair(self, table: Table) -> list[tuple[Number | Category, Column]]:
+    def pairs(self, table: Table) -> list[tuple[Encoder, Column]]:
+        """Each needed encoder, with its column of the table."""
         self.check_array(table.source, table.origin.row_shape, whole=table.array is not None)
         columns = {column.name: column for column in table.columns if column.reason is None}
         pairs = []
         for encoder in self.needed:
             column = columns.get(encoder.name)
-            if column is None or (column.kind == "category") != isinstance(encoder, Category):
+            if column is None or (column.kind == "category") != (encoder.kind == "category"):
                 raise InputError(
                     f"{table.source} has no {encoder.kind} column {quoted(encoder.name)}, which the model "
                     "was trained on. Load the table with the model's preprocessor."

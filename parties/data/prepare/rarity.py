@@ -38,6 +38,7 @@ class Rarity:
         rows_per_feature: if set, a column that `share` would pool too much of keeps rarer values too, as long
             as a batch has this many rows for each feature of the table.
         batch_size: for that; by default the batches grow with the features, up to all rows.
+        keeps_units: leave heavy tails as they are, so that a linear model is linear in each column.
     """
 
     share: float = RARE
@@ -46,6 +47,7 @@ class Rarity:
     bounded: bool = False
     rows_per_feature: int = 0
     batch_size: int | None = None
+    keeps_units: bool = False
 
     def least(self, rows: int) -> float:
         """How many of `rows` rows must differ from the rest for a number to be kept."""

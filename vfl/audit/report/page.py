@@ -1,19 +1,14 @@
 """One self-contained page for a risk officer: what leaked, at what cost, who sees what, what was tried."""
 
-import base64
-import datetime
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 
-import jinja2
-
-import vfl
 from vfl.audit.examination import Audit
 from vfl.audit.findings import Attack, Finding, Secret
 from vfl.audit.report import words
-from vfl.audit.report.charts import Bar, Bars, Curve, Point
 from vfl.audit.report.words import SCALES, SECRETS, figure, severity
 from vfl.objectives.metrics import TITLES
+from vfl.review.charts import Bar, Bars, Curve, Point
+from vfl.review.pages import render, templates
 
 MEANINGS: dict[Secret, str] = {
     "labels": "How well a partner ranks rows by their label: 0.5 is a coin toss, and 1 is every label.",
@@ -21,28 +16,20 @@ MEANINGS: dict[Secret, str] = {
     "integrity": "The share of marked rows that a cheating partner turns to the class that it wants.",
 }
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates("vfl.audit.report")
 _TEMPLATES.filters["figure"] = figure
 
 
 def page(title: str, job: str, audits: Sequence[Audit], refused: Mapping[str, str] | None = None) -> str:
     """`audits` are one job's, at each level or strength of a defence. `refused` says why any are missing."""
-    first, style = audits[0], _TEMPLATES.get_template("style.css").render()
+    first = audits[0]
     names = dict.fromkeys(name for found in first.findings for name in (found.attacker, found.victim))
     rebuilt = {audit.name: found for audit in audits if (found := audit.strongest("features"))}
-    return _TEMPLATES.get_template("page.html").render(
+    return render(
+        _TEMPLATES,
+        "page.html",
         title=title,
         job=job,
-        date=datetime.date.today(),
-        version=vfl.__version__,
-        style=style,
-        digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         words=words,
         audits=audits,
         partners=[name for name in names if name != first.active],

@@ -27,9 +27,10 @@ def command(
     """One job at every level: quality, cost and measured leakage."""
     from parties.runners import Processes
     from vfl.analysis.levels import bundled, examine_levels
-    from vfl.audit.report import terminal, write_report
+    from vfl.audit.report import terminal
     from vfl.audit.report.page import page
     from vfl.jobs.job import read_job
+    from vfl.review.pages import write_report
 
     job = None if job_file is None else read_job(job_file)
     estimator, parties = (job.estimator(), job.parties()) if job else bundled()

@@ -44,6 +44,15 @@ def check(terms: FedTerms, roster: Roster, party: Holder, modules: Modules) -> N
     for key, reason in _NOT_FOR_SILOS.items():
         if getattr(party, key) not in (None, ()):
             raise InputError(f'FedAvg has no use for the {key} of "{party.name}": {reason}.')
+    spec = party.spec
+    for key in [
+        *spec.row_columns,
+        *["monotone"] * bool(spec.monotone),
+        *["duplicates"] * (spec.duplicates == "keep"),
+    ]:
+        raise InputError(
+            f'FedAvg cannot honour the {key} of "{party.name}", which is for vertical models. Remove it.'
+        )
     if terms.early_stopping and not terms.validation_fraction:
         raise InputError("early_stopping watches the validation rows. Set validation_fraction above 0.")
     terms.cohort_size(len(roster.holders))

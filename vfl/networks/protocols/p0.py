@@ -5,6 +5,7 @@ Reveals:  H_k to the active party; the labels, the head and every other embeddin
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from vfl.plan.terms import NetworkTerms
 
 CLASS_WEIGHTS = Message("class_weights", ACTIVE, PASSIVE, Array(np.float32))
 LABELS = Message("labels", ACTIVE, PASSIVE, Array(np.float32))
+ROW_WEIGHTS = Message("row_weights", ACTIVE, PASSIVE, Array(np.float32))
 HEAD = Message("head", ACTIVE, PASSIVE, Array(np.float32))
 OTHERS = Message("other_embeddings", ACTIVE, PASSIVE, Array(np.float32))
 
@@ -42,6 +44,8 @@ class Active(ActiveTurns):
         for index in parties:
             peer = self.net.passives[index]
             peer.send(LABELS, batch.y.float().numpy())
+            if batch.weights is not None:
+                peer.send(ROW_WEIGHTS, batch.weights.numpy())
             peer.send(HEAD, head.numpy())
             peer.send(OTHERS, torch.cat([own.detach(), *seen[:index], *seen[index + 1 :]], dim=1).numpy())
         return self.head_gradients(batch, seen, own)[0]
@@ -59,30 +63,32 @@ class Passive(PassiveTurns):
         self.public.requires_grad_(False).train()
 
     def listen(self, batch: Batch) -> Delta:
-        y, others = self._receive(len(batch.x))
-        return lambda h: self._delta(h, y, others)
+        labelled, others = self._receive(batch)
+        return lambda h: self._delta(h, labelled, others)
 
-    def _receive(self, rows: int) -> tuple[Tensor, list[Tensor]]:
-        peer, shapes = self.net.active, self.context.shapes
+    def _receive(self, batch: Batch) -> tuple[Batch, list[Tensor]]:
+        peer, shapes, rows = self.net.active, self.context.shapes, len(batch.x)
         y = torch.from_numpy(peer.recv(LABELS, rows))
         if self.loss.classes:
             y = y.long()
             if y.min() < 0 or y.max() >= _classes(shapes):
                 raise peer.broke_protocol("a label is no class")
+        weights = torch.from_numpy(peer.recv(ROW_WEIGHTS, rows)) if self.context.heaviest_row else None
         tensors = _floats(self.public.head)
         lengths = [tensor.numel() for tensor in tensors]
         head = torch.from_numpy(peer.recv(HEAD, sum(lengths)))
         for tensor, values in zip(tensors, head.split(lengths), strict=True):
             tensor.copy_(values.view_as(tensor))
         sizes = [shapes.bottoms[name].outputs for name in self.net.roster.holders if name != self.net.name]
-        return y, list(torch.from_numpy(peer.recv(OTHERS, rows, sum(sizes))).split(sizes, dim=1))
+        others = torch.from_numpy(peer.recv(OTHERS, rows, sum(sizes)))
+        return replace(batch, y=y, weights=weights), list(others.split(sizes, dim=1))
 
-    def _delta(self, h: Tensor, y: Tensor, others: list[Tensor]) -> Tensor:
+    def _delta(self, h: Tensor, batch: Batch, others: list[Tensor]) -> Tensor:
         leaf = h.detach().requires_grad_()
         place = self.net.roster.holders.index(self.net.name)
         self.public.steps = self.model.steps
         output = visible.output(self.public, self.context.terms, [*others[:place], leaf, *others[place:]])
-        return torch.autograd.grad(self.loss.mean(output, y), leaf)[0]
+        return torch.autograd.grad(batch.mean_loss(self.loss, output), leaf)[0]
 
 
 def _classes(shapes: ModelShapes) -> int:

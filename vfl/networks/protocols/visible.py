@@ -85,11 +85,10 @@ class VisibleRole(Role):
         self, batch: Batch, seen: Sequence[Tensor], own: Tensor | None = None
     ) -> tuple[float, list[Tensor]]:
         """The local part of `backward_head`, for the others' embeddings `seen`. No δ is defended yet."""
-        assert batch.y is not None
         own = self.model.embed(batch.x) if own is None else own
         self.last_embeddings = [own.detach(), *seen]
         leaves = [h.detach().requires_grad_() for h in seen]
-        loss = self.context.loss.mean(output(self.model, self.context.terms, [own, *leaves]), batch.y)
+        loss = batch.mean_loss(self.context.loss, output(self.model, self.context.terms, [own, *leaves]))
         check_finite(loss, "the loss")
         penalties = [
             term for h in leaves for term in self.context.defense_chain.penalties(batch.x, h, batch.y)

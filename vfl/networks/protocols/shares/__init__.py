@@ -29,11 +29,7 @@ class _OnShares(LevelProtocol):
 
     def predictor(self, context: LevelContext, weights: Mapping[str, NDArray[Any]]) -> Predictor:
         predictor = SharedPredictor(context)
-        if context.terms.level.keeps_weights_shared:
-            predictor.load_shares(weights)
-        else:
-            context.model.load(weights)
-            predictor.share_own_weights()
+        predictor.load(weights)
         return predictor
 
     def disclose(self, terms: NetworkTerms, roster: Roster) -> list[Fact]:

@@ -122,6 +122,14 @@ class SharedPredictor(Predictor):
             )
         self.weights = self.mpc.refresh(Shared(encode(values)))
 
+    def load(self, weights: Mapping[str, NDArray[Any]]) -> None:
+        """Takes the weights of a model folder."""
+        if self.context.terms.level.keeps_weights_shared:
+            self.load_shares(weights)
+        else:
+            self.context.model.load(weights)
+            self.share_own_weights()
+
     def shares(self) -> Arrays:
         """This party's share of all weights, and its frozen encoder, which was never shared or trained."""
         encoder = {f"encoder.{name}": array for name, array in weights_of(self.encoder).items()}

@@ -24,7 +24,7 @@ from vfl.mpc.backends import backend_for
 from vfl.mpc.fixed import INPUT_BOUND, Shared, Words, join
 from vfl.mpc.functions import exceeds
 from vfl.mpc.precision import FINE
-from vfl.mpc.sgd import Sgd, half_cosine
+from vfl.mpc.sgd import Sgd, clamp, half_cosine
 from vfl.networks.modules.model import Arrays, check_finite
 from vfl.networks.protocols.shares.checks import check_opening
 from vfl.networks.protocols.shares.prediction import SharedPredictor
@@ -45,16 +45,21 @@ _UNCHECKED = 1 << 16  # weights that wait for their range check
 class _OnShares(Role):
     def __init__(self, context: LevelContext, plan: Plan) -> None:
         super().__init__(context)
-        class_weights = context.loss.class_weights
-        if class_weights is not None and class_weights.max() > INPUT_BOUND:
-            raise InputError(f"On shares, a class weight can be {INPUT_BOUND} at most. Lower class_weight.")
+        heaviest = context.loss.largest_weight * max(1, context.heaviest_row or 1)
+        if heaviest > INPUT_BOUND:
+            raise InputError(
+                f"On shares, a class weight can be {INPUT_BOUND} at most, "
+                "times a row's weight over their mean. "
+                "Lower class_weight, or cap the weights."
+            )
+        self._weighs = bool(context.loss.classes or context.heaviest_row)
         self.plan = plan
         narrow = backend_for(context.net.roster).training_precision(context.shapes, plan.is_stock)
         self.predictor = SharedPredictor(context, narrow if plan.is_recent else FINE)
         # Rows are weighted by at most one, so that δ stays small, and the total is scaled back. An opened
         # total would show that scale, by being a multiple of it.
         self._opens = bool(context.terms.level.gradient_receivers)
-        self._scale = 1 if self._opens else 2 ** math.ceil(math.log2(context.loss.largest_weight))
+        self._scale = 1 if self._opens else 2 ** math.ceil(math.log2(heaviest))
         self.mpc = self.predictor.mpc
         self.predictor.share_own_weights()
         self._inputs: dict[tuple[int, int], Inputs] = {}  # by batch and slice: masked and sent only once
@@ -65,6 +70,9 @@ class _OnShares(Role):
 
     def close(self) -> None:
         self.predictor.close()
+
+    def start_from(self, weights: Mapping[str, NDArray[Any]]) -> None:
+        self.predictor.load(weights)
 
     @abstractmethod
     def conclude(self, total: Shared, batch: Batch) -> tuple[Shared, ...]:
@@ -95,6 +103,8 @@ class _OnShares(Role):
         if batch.y is not None:
             # Rows are weighted even by ones: whether classes have weights is the active party's secret.
             y, weights = loss.targets(labels := batch.y[rows].numpy()), loss.row_weights(labels)[:, None]
+            if batch.weights is not None:
+                weights = weights * batch.weights[rows, None].numpy()
             weights = (
                 np.floor(weights / self._scale / unit + Stream().uniform(weights.shape)).clip(
                     0, heaviest / unit
@@ -106,12 +116,12 @@ class _OnShares(Role):
             predictor.weights,
             inputs.matrices,
             mpc.constant(y, mpc.precision.gradients, 1 if loss.classes else math.sqrt(_MOST_ROWS)),
-            mpc.constant(weights, mpc.precision.row_weights, heaviest),
+            mpc.constant(weights, mpc.precision.row_weights, heaviest) if self._weighs else None,
             opened=self._opens,
         )
         if not last:
             return (total,)
-        if loss.classes and not self._opens:
+        if self._weighs and not self._opens:
             total = mpc.multiply(mpc.constant(self._scale, 0, INPUT_BOUND), total)
         return self.conclude(total, batch)
 
@@ -172,11 +182,18 @@ class _SharedSgd(_OnShares):
         # Narrow rings hold only while the weights keep their bound, so those of every step are checked.
         self._is_narrow = self.mpc.precision != FINE
         self._unchecked = self.predictor.weights[:, :0]
+        self._constrained = np.zeros(self.predictor.model.size, bool)
+        for block in self.predictor.model.blocks:
+            count = min(max(0, context.constrained.get(block.owner, 0)), block.layer.inputs)
+            self._constrained[block.matrix.stop - count : block.matrix.stop] = True
 
     def conclude(self, total: Shared, batch: Batch) -> tuple[Shared, ...]:
         decay = half_cosine(batch.progress) if self.context.terms.learning_rate_decay else 1.0
         rate = self.plan.learning_rate * decay
-        return self.sgd.step(self.mpc, self.predictor.weights, self.velocity, total, len(batch.x), rate)
+        weights, velocity = self.sgd.step(
+            self.mpc, self.predictor.weights, self.velocity, total, len(batch.x), rate
+        )
+        return clamp(self.mpc, weights, self._constrained), velocity
 
     def step(self, batch: Batch) -> None:
         if (

@@ -1,8 +1,9 @@
-"""Where the marks of two kinds of plot go. `templates/charts.html` draws them."""
+"""Where the marks of three kinds of plot go. `templates/charts.html` draws them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 
@@ -90,6 +91,44 @@ class Curve:
                 y += 15
             placed.append(Point(point.name, x, y))
         return placed
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Named lines of (x, y) points, over a dashed `guide`."""
+
+    kind: ClassVar[str] = "lines"
+
+    title: str
+    note: str
+    lines: Mapping[str, Sequence[tuple[float, float]]]
+    axes: tuple[str, str]
+    guide: Sequence[tuple[float, float]] = ()
+
+    def _along(self, axis: int) -> list[float]:
+        values = [point[axis] for line in (*self.lines.values(), self.guide) for point in line]
+        return [tick for tick in _ticks(values) if tick >= 0 or min(values) < 0]
+
+    @cached_property
+    def across(self) -> list[float]:
+        return self._along(0)
+
+    @cached_property
+    def up(self) -> list[float]:
+        return self._along(1)
+
+    @property
+    def x(self) -> Scale:
+        return Scale(self.across[0], self.across[-1], 66, 430)
+
+    @property
+    def y(self) -> Scale:
+        return Scale(self.up[0], self.up[-1], 250, 30)
+
+
+def short(name: str) -> str:
+    """A name that fits beside a bar."""
+    return name if len(name) <= 18 else f"{name[:17]}…"
 
 
 def _ticks(values: Sequence[float]) -> list[float]:

@@ -1,0 +1,58 @@
+"""Parties made from one table, for trying a model where the columns may be pooled."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from parties.data.names import quoted
+from parties.errors import InputError, suggest
+from parties.party import ActiveParty, Holder, PassiveParty
+
+_OWN_COLUMNS = ("weight_column", "validation_column", "time_column")
+
+
+def split_table(
+    frame: Any,
+    *,
+    label_column: str | None,
+    columns: Mapping[str, Sequence[str]],
+    id_column: str | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+) -> list[Holder]:
+    """A party for each entry of `columns`. The first is the active one, and also gets the labels.
+
+    Args:
+        frame: a DataFrame. Rows to score need no `label_column`.
+        id_column: the column that identifies a row. By default the rows are numbered.
+        options: further keywords for each party, by its name, as in `{"telco": {"share": ["names"]}}`.
+    """
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame) or not isinstance(columns, Mapping) or len(columns) < 2:
+        raise InputError(
+            'split_table takes a DataFrame, and two or more parties: columns={"a": [...], "b": [...]}.'
+        )
+    options, parties = options or {}, list[Holder]()
+    for name in options.keys() - columns.keys():
+        raise InputError(f"options names {quoted(name)}, which is no party. {suggest(name, columns)}")
+    ids = id_column or next(
+        name for n in range(len(frame.columns) + 1) if (name := "id" + "_" * n) not in frame
+    )
+    for name, listed in columns.items():
+        keys, features = dict(options.get(name, {})), [listed] if isinstance(listed, str) else list(listed)
+        if label_column in features and parties:
+            raise InputError(
+                f'The label {quoted(label_column)} is among the columns of "{name}". Remove it there.'
+            )
+        if not parties:
+            features += [
+                c for c in (label_column, *map(keys.get, _OWN_COLUMNS)) if c is not None and c in frame
+            ]
+            keys["label_column"] = label_column
+        wanted = list(dict.fromkeys(features + [ids] * bool(id_column)))
+        for column in (column for column in wanted if column not in frame):
+            raise InputError(
+                f"The table has no column {quoted(column)}. {suggest(str(column), map(str, frame))}"
+            )
+        table = frame[wanted] if id_column else frame[wanted].assign(**{ids: range(len(frame))})
+        parties.append((PassiveParty if parties else ActiveParty)(name, table, id_column=ids, **keys))
+    return parties

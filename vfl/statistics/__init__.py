@@ -1,0 +1,1 @@
+"""Statistics of columns that several parties hold, each opened only to those who may learn it."""
