@@ -91,7 +91,7 @@ def test_the_active_party_gets_what_its_partner_shares(tmp_path, share, features
     model.save(tmp_path)
     alone, seen = vfl.load(tmp_path, party="bank"), received(model.views_["bank"])
     assert any(name.encode() in seen for name in COLUMNS["telco"]) == ("names" in share)
-    assert not any(name.encode() in received(model.views_["telco"]) for name in ("income", "region"))
+    assert not any(name.encode() in received(model.views_["telco"]) for name in ("income", "south"))
     assert ("(intercept)" in alone.coefficients("bank").index) == bool(share)
     if features is None:
         assert model.views_["bank"].received("shared_coefficients")[0].tobytes() == b"[]"

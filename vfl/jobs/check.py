@@ -21,21 +21,23 @@ from parties.workers import machine_memory
 from vfl.jobs import cost
 from vfl.jobs.job import Job
 from vfl.networks import family as networks
-from vfl.networks import long_links
+from vfl.networks import inference, long_links, scorecard
+from vfl.networks.assembly import defaults_for
 from vfl.networks.modules.building import layer_widths
 from vfl.networks.modules.layers import shapes_of
 from vfl.networks.protocols.shares.checks import check_weights
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.rarity import rarity as network_rarity
-from vfl.networks.role import protocol_of
 from vfl.objectives.losses import Task
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
-from vfl.plan.batches import Plan, make_plan
+from vfl.plan.batches import Grouping, Plan, make_plan
 from vfl.plan.disclosure import Disclosure
 from vfl.plan.link import Link
 from vfl.plan.shapes import ModelShapes
-from vfl.plan.terms import Modules, NetworkTerms, Terms
+from vfl.plan.terms import Modules, NetworkTerms, ScorecardTerms, Terms
+from vfl.runtime.division import RowTerms, disclose_division, effective_rows, row_weights
 from vfl.runtime.rows import SMALL_OVERLAP
+from vfl.statistics.binning import bin_columns
 from vfl.trees.bins import Bins, Ints
 from vfl.trees.boosting import check_own_trees, check_sample, few_trees
 from vfl.trees.columns import rarity as tree_rarity
@@ -54,6 +56,8 @@ class Local:
     target: Target | None
     rows: int
     classes: tuple[int, ...] = ()  # the rows of each
+    held_out: int | None = None  # if they are chosen
+    worth: float = 1.0  # of a row in the batch rule
 
     @property
     def features(self) -> int:
@@ -102,6 +106,10 @@ def check(job: Job, only: str | None = None, link: Link | None = None) -> Findin
         rows = _common_rows(findings, tables, roster) or rows
     if terms.matches_ids and (findings.common or 0) < min(map(len, tables.values()), default=0):
         findings.notes += [note for table in tables.values() for note in table.spelling_notes()]
+    if vertical and (own := tables.get(roster.active)) and own.spec.duplicates == "keep":
+        rows[roster.active] = np.flatnonzero(
+            np.isin(own.representative, own.representative[rows[roster.active]])
+        )
     rules = {
         party.name: _rarity(terms, roster, party, estimator.modules_for(party.name, roster))
         for party in holders
@@ -115,6 +123,12 @@ def check(job: Job, only: str | None = None, link: Link | None = None) -> Findin
             findings.problems.append(
                 f'{table.source} has no usable column beside its IDs. Give "{name}" features.'
             )
+    if vertical and (holder := findings.parties.get(roster.active)):
+        spec = holder.table.spec
+        told = RowTerms(holder.held_out is not None, spec.weight_column is not None)
+        findings.disclosure = findings.disclosure.extended(
+            disclose_division(roster, told, spec.duplicates == "keep")
+        )
     if vertical and tables:
         _forecast(findings, job)
     if (needed := sum(findings.memory.values())) > (held := machine_memory() or math.inf):
@@ -150,7 +164,8 @@ def _common_rows(findings: Findings, tables: dict[str, Table], roster: Roster) -
         return None
     if count <= SMALL_OVERLAP * min(map(len, tables.values())):
         findings.notes.append(f"Only {count:,} IDs are common to all files. {hints}")
-    usable = common if active.labelled is None else common & active.labelled
+    keeps_all = active.labelled is None or active.spec.duplicates == "keep"
+    usable = common if keeps_all else common & active.labelled
     return {name: found[usable] for name, found in places.items()}
 
 
@@ -168,7 +183,16 @@ def _prepare(table: Table, rows: Rows, terms: Terms, rarity: Rarity) -> Local:
         target = Target.fit(table, rows, terms.task)
         target.weights(terms.class_weight, y := target.encode(table, rows))
         classes = tuple(np.bincount(y).tolist()) if target.classes else ()
-    return Local(table, Preprocessor.fit(table, rows, rarity), target, len(rows), classes)
+    preprocessor, held = Preprocessor.fit(table, rows, rarity), table.row_columns.held_out(rows)
+    if isinstance(terms, ScorecardTerms):  # as if no counts were known, which gives the most features
+        columns = bin_columns(preprocessor, table, rows, terms.bins, terms.min_bin_fraction)
+        each = (scorecard.scored(binned, None, table.directions.get(binned.name, 0)) for binned, _ in columns)
+        preprocessor = preprocessor.replacing(each)
+    ids = np.unique(table.representative[rows], return_inverse=True)[1]
+    worth = effective_rows(row_weights(table, rows), ids) / len(rows)
+    return Local(
+        table, preprocessor, target, len(rows), classes, None if held is None else int(held.sum()), worth
+    )
 
 
 def _forecast(findings: Findings, job: Job) -> None:
@@ -177,7 +201,10 @@ def _forecast(findings: Findings, job: Job) -> None:
     own = next(iter(findings.parties.values()))
     parties = {name: findings.parties.get(name, own) for name in roster.holders}
     usable = min(local.rows for local in parties.values())
-    rows = max(usable - round(terms.validation_fraction * usable), 1)
+    if (holder := parties[roster.active]).table.spec.duplicates == "keep":
+        usable = holder.rows
+    held_out = round(terms.validation_fraction * usable) if holder.held_out is None else holder.held_out
+    rows = max(usable - held_out, 1)
     if isinstance(terms, NetworkTerms):
         training = _plan_network(findings, terms, job, parties, rows, usable - rows)
     elif isinstance(terms, BoostTerms):
@@ -200,7 +227,7 @@ def _forecast(findings: Findings, job: Job) -> None:
         return
     aligning = cost.alignment(terms.align, {name: len(local.table) for name, local in parties.items()})
     read = sum(len(local.table) * len(local.table.columns) for local in parties.values())
-    findings.estimate = cost.start(terms, len(roster.names), read) + aligning + training
+    findings.estimate = cost.start(terms, len(roster.names), read) + aligning + training * (terms.folds or 1)
 
 
 def _bins(local: Local, terms: BoostTerms) -> Ints:
@@ -217,9 +244,14 @@ def _plan_network(
     if terms.level.on_shares:
         check_weights(terms.level.name, shapes)
     found = plain_widths(terms, roster, shapes)
-    defaults = protocol_of(terms.level).defaults(terms, shapes)
-    defaults = long_links.stock_defaults(terms, shapes, rows) if is_stock else defaults
-    findings.plan = plan = make_plan(terms, rows, default_rows(terms, roster, shapes), defaults)
+    defaults = defaults_for(terms, shapes, rows, is_stock)
+    findings.plan = plan = make_plan(
+        terms,
+        rows,
+        default_rows(terms, roster, shapes),
+        defaults,
+        Grouping(worth=parties[roster.active].worth),
+    )
     for name in roster.passives if terms.level.encrypts_gradients else ():
         if not shapes.bottoms[name].is_linear:
             findings.notes.append(
@@ -231,7 +263,7 @@ def _plan_network(
     exposed = exposures(terms, roster, shapes, plan, holder.classes if holder else ())
     for name in [] if terms.allow_small_batches else sorted(findings.parties):
         try:
-            check_batch_rule(plan, name, found.get(name, 0))
+            check_batch_rule(plan, name, found.get(name, 0), terms.folds)
             findings.notes += [exposed[name]] if name in exposed else []
         except InputError as error:
             # Whether to accept the risk is for the others to say, in their own copies of the job.
@@ -239,7 +271,8 @@ def _plan_network(
     for name in findings.memory:
         parts = [shapes.bottoms[name], *[shapes.head] * (name == roster.active)]
         findings.memory[name] += cost.network_memory(parts, plan)
-    return cost.training(terms, roster, shapes, plan, max(0, validation))
+    errors = cost.standard_errors(shapes, rows) * inference.wants_errors(terms, shapes)
+    return cost.training(terms, roster, shapes, plan, max(0, validation)) + errors
 
 
 def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local], rows: int) -> tuple[ModelShapes, bool]:
@@ -248,7 +281,7 @@ def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local], rows: int)
     target = parties[active].target or Target("binary")
     given = {name: job.section(name).get("bottom") for name in parties}
     given_head = job.estimator().modules_for(active, job.roster).get("head")
-    is_stock = long_links.allows_stock(terms) and all(
+    is_stock = (long_links.allows_stock(terms) or (terms.converges and terms.level.shares_optimizer)) and all(
         long_links.leaves_open(local.features, given[name], given_head) for name, local in parties.items()
     )
     size, top = target.outputs if terms.additive else terms.embedding_size, None

@@ -123,6 +123,12 @@ def _on_shares(roster: Roster, shapes: ModelShapes, plan: Plan, validation: int)
     return total + Cost(0, setup, _OPENING_ROUNDS)
 
 
+def standard_errors(shapes: ModelShapes, rows: int) -> Cost:
+    columns = 1 + sum(bottom.inputs for bottom in shapes.bottoms.values())
+    size = 3.5e6 + 90 * rows * columns + 0.7e6 * columns + 6e3 * columns**2
+    return Cost(0.2 + 4e-8 * size, size, 60)
+
+
 def boosting(terms: BoostTerms, rows: int, outputs: int, own: Ints, partners: Sequence[Ints]) -> Cost:
     """`own` and `partners` have the number of bins of each column."""
     sample, bins, share = terms.sample_size(rows), np.concatenate(partners), terms.column_fraction

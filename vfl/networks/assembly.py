@@ -23,7 +23,7 @@ from vfl.networks.role import LevelContext, protocol_of
 from vfl.networks.stages import Prepared
 from vfl.objectives.losses import Loss, Task, loss_for
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
-from vfl.plan.batches import Plan, make_plan
+from vfl.plan.batches import Defaults, Plan, make_plan
 from vfl.plan.level import built_in_levels
 from vfl.plan.shapes import LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms, ScorecardTerms
@@ -169,15 +169,20 @@ def _paced_loss(stage: Prepared, plan: Plan) -> Loss:
     return loss.weighted(np.full(loss.classes, scale)) if scale > 1 else loss
 
 
+def defaults_for(terms: NetworkTerms, shapes: ModelShapes, rows: int, is_stock: bool) -> Defaults:
+    if is_stock:
+        return long_links.stock_defaults(terms, shapes, rows)
+    return linear.defaults(terms, shapes, protocol_of(terms.level).defaults(terms, shapes))
+
+
 def _plan(stage: Prepared, shapes: ModelShapes) -> Plan:
     terms, roster, settled, rows = stage.terms, stage.net.roster, stage.session.settled, len(stage.data.x)
-    defaults = protocol_of(terms.level).defaults(terms, shapes)
     if settled.plan is not None:
         return schemas.PLAN.parse(settled.plan)
     if stage.session.resumes_format_1:
-        plan = checkpoint1.plan(terms, roster, shapes, rows, defaults)
+        plan = checkpoint1.plan(terms, roster, shapes, rows, protocol_of(terms.level).defaults(terms, shapes))
     else:
-        defaults = long_links.stock_defaults(terms, shapes, rows) if stage.is_stock else defaults
+        defaults = defaults_for(terms, shapes, rows, stage.is_stock)
         grouping = stage.rows.grouping
         if rows != len(stage.rows.train) and (terms.folds or stage.rows.common.has_repeats):
             raise InputError(
@@ -195,7 +200,7 @@ def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[
         return []
     classes = [] if y is None or not shapes.loss.classes else torch.bincount(y).tolist()
     plan = _as_counted(stage, plan)
-    found = exposures(terms, net.roster, shapes, plan, classes, stage.rows.opened_counts)
+    found = exposures(terms, net.roster, shapes, plan, classes, stage.session.settled.opened_counts)
     exposed = [text for name, text in found.items() if name != net.name]
     if terms.allow_small_batches:
         return exposed

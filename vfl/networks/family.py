@@ -28,6 +28,7 @@ from vfl.runtime.loop import EpochTracker
 from vfl.runtime.rows import check_roles, disclose_rows
 from vfl.runtime.session import Fitted, TrainingSession
 from vfl.runtime.undertraining import few_steps, poor_result
+from vfl.statistics import counts
 from vfl.store import schemas
 from vfl.store.folders import PartyModel
 
@@ -160,9 +161,12 @@ def short_run(terms: NetworkTerms, plan: Plan, classes: Sequence[int] = ()) -> l
     return few_steps(plan.epochs * plan.batches * terms.level.updates_per_step, plan.epochs)
 
 
-def disclose(terms: NetworkTerms, roster: Roster, parties: Iterable[Holder] = ()) -> Disclosure:
-    """Before any run. `parties` are those whose own defences the reader may know."""
-    return _disclosure(terms, roster, None, [fact for party in parties for fact in disclose_defenses(party)])
+def disclose(terms: NetworkTerms, roster: Roster, parties: Sequence[Holder] = ()) -> Disclosure:
+    """Before any run. `parties` are those whose own keys the reader may know."""
+    own = [fact for party in parties for fact in disclose_defenses(party)]
+    sharing = [party.name for party in parties if "statistics" in party.spec.share]
+    own += counts.disclose(roster) * (isinstance(terms, ScorecardTerms) and roster.active in sharing)
+    return _disclosure(terms, roster, None, own)
 
 
 def _disclosure(terms: NetworkTerms, roster: Roster, stage: Built | None, own: list[Fact]) -> Disclosure:
@@ -179,7 +183,7 @@ def _disclosure(terms: NetworkTerms, roster: Roster, stage: Built | None, own: l
     facts += protocol_of(terms.level).disclose(terms, roster)
     facts += inference.disclose(terms, roster)
     if isinstance(terms, ScorecardTerms):
-        facts += scorecard.disclose(terms, roster)
+        facts += scorecard.disclose(terms, roster, bool(stage and stage.session.settled.opened_counts))
     elif terms.converges:
         facts += limits(
             "With weight_decay = 0 heavy tails stay as they are, so extreme values stand out more."
@@ -201,7 +205,9 @@ def _disclosure(terms: NetworkTerms, roster: Roster, stage: Built | None, own: l
 
 def _disclose_batches(stage: Built) -> list[Fact]:
     roster, shapes, rows, facts = stage.net.roster, stage.context.shapes, stage.plan.smallest_batch, []
-    for name, width in equations(stage.terms, roster, shapes, stage.plan, stage.rows.opened_counts).items():
+    for name, width in equations(
+        stage.terms, roster, shapes, stage.plan, stage.session.settled.opened_counts
+    ).items():
         text = f'Each batch has {rows:,} rows or more, and gives "{name}" {width:,} equations in them.'
         if stage.plan.counted(rows) < least_rows(roster, shapes, width):
             text += " That is too few rows: treat them as exposed to that party."

@@ -27,6 +27,9 @@ from vfl.networks.role import Batch, Role
 from vfl.networks.stages import Built, Prepared
 from vfl.networks.wrapper import Wrapper
 from vfl.objectives.losses import Floats
+from vfl.plan.batches import Defaults
+from vfl.plan.shapes import ModelShapes
+from vfl.plan.terms import NetworkTerms, ScorecardTerms
 from vfl.statistics.gram import whitening
 
 CONSTRAINED = Message("constrained", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Json(dict[str, int]))
@@ -34,6 +37,14 @@ CONSTRAINED = Message("constrained", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Json(di
 _WHITENED_ROWS = 1 << 15
 _LARGEST_VARIANCE = 1.5  # along any direction of the constrained features, which keeps the rates safe
 _SEEN = "seen_gradients"
+
+
+def defaults(terms: NetworkTerms, shapes: ModelShapes, usual: Defaults) -> Defaults:
+    """Corrected gradients come late, which Adam's usual momentum would turn into swings."""
+    if not (terms.converges and all(bottom.is_linear for bottom in shapes.bottoms.values())):
+        return usual
+    steps = 200 if isinstance(terms, ScorecardTerms) else 400  # bins correlate less than the columns do
+    return Defaults(0.1, steps=steps, prior=2.0, most_batches=12, momentum=0.65)
 
 
 def is_conditioned(stage: Prepared) -> bool:

@@ -52,7 +52,7 @@ def bin_rows(session: TrainingSession, terms: ScorecardTerms, rows: RowSplit) ->
     bins = np.empty((len(places), len(columns)), np.int8)
     for place, (binned, column) in enumerate(columns):
         bins[:, place] = binned.bins(column, places)
-    found, opened = _counts(session, terms, rows, bins)
+    found = _counts(session, terms, rows, bins)
     steps = [
         scored(binned, None if found is None else found[place], table.directions.get(binned.name, 0))
         for place, (binned, _) in enumerate(columns)
@@ -63,13 +63,13 @@ def bin_rows(session: TrainingSession, terms: ScorecardTerms, rows: RowSplit) ->
             f'The bins of "{net.name}" give {preprocessor.shape[0]:,} features, and the limit is '
             f"{MOST_FEATURES:,}. Lower bins, or drop columns."
         )
-    return replace(rows, preprocessor=preprocessor, opened_counts=opened)
+    return replace(rows, preprocessor=preprocessor)
 
 
 def _counts(
     session: TrainingSession, terms: ScorecardTerms, rows: RowSplit, bins: NDArray[np.int8]
-) -> tuple[Integers | None, dict[str, int]]:
-    """This party's merged counts, if it may know them; and how many each passive party is opened."""
+) -> Integers | None:
+    """This party's merged counts, if it may know them."""
     net, size, own = session.net, terms.bins + 1, None
     if rows.y_train is None:
         is_shared = bool(net.active.recv(SHARES_COUNTS))
@@ -78,7 +78,7 @@ def _counts(
         each = (binning.count_events(column.astype(np.int64), rows.y_train, size) for column in bins.T)
         own = np.array([binning.without_pure_bins(found) for found in each])
     if not is_shared:
-        return own, {}
+        return own
     if net.is_active:
         columns = {peer.peer: peer.recv(COLUMNS).get(peer.peer, 0) for peer in net.passives}
         for name, count in () if terms.allow_small_batches else columns.items():
@@ -91,10 +91,10 @@ def _counts(
         0 <= n <= counts.MAX_COLUMNS for n in columns.values()
     ):
         raise next(iter(net.channels.values())).broke_protocol("a number of columns is out of range")
-    session.facts += counts.disclose(net.roster)
+    session.settled.opened_counts = {name: count * size for name, count in columns.items()}
     viewers, values = {name: [name] for name in columns}, bins if rows.y_train is None else rows.y_train
     opened = counts.class_counts(Pair(net, session.workers), values, columns, size, viewers)
-    return opened.get(net.name, own), {name: count * size for name, count in columns.items()}
+    return opened.get(net.name, own)
 
 
 def scored(binned: Binned, found: Integers | None, direction: int = 0) -> Binned | LeftOut:
@@ -121,8 +121,8 @@ def scored(binned: Binned, found: Integers | None, direction: int = 0) -> Binned
     return replace(binned, scores=tuple(scores.tolist()), scored_by=kind, is_monotone=bool(direction))
 
 
-def disclose(terms: ScorecardTerms, roster: Roster) -> list[Fact]:
-    facts = limits(
+def disclose(terms: ScorecardTerms, roster: Roster, opens_counts: bool) -> list[Fact]:
+    facts = counts.disclose(roster) * opens_counts + limits(
         f'Unless "{roster.active}" shares statistics, a passive party has a feature for each bin, '
         "so its number "
         "of features tells roughly how many bins it has."

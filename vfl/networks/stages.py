@@ -103,7 +103,12 @@ class Prepared:
     def tuning(self, plan: Plan) -> OptimizerConfig:
         terms, own = self.terms, self.session.spec.party.optimizer
         return OptimizerConfig(
-            plan.learning_rate, terms.learning_rate_decay, plan.weight_decay, terms.l1, own
+            plan.learning_rate,
+            terms.learning_rate_decay,
+            plan.weight_decay,
+            terms.l1,
+            own,
+            plan.momentum or 0.9,
         )
 
     def start_at_class_frequencies(self, last: nn.Module) -> None:

@@ -83,7 +83,7 @@ class Plan:
     learning_rate: float
     weight_decay: float
     random_state: int
-    momentum: float | None = None  # of SGD on shares, in place of the level's own
+    momentum: float | None = None  # in place of the optimiser's own
     is_stock: bool = False  # it is the plan of the stock model: see `vfl.networks.long_links`
     is_recent: bool = True  # or it was begun under the defaults and the precision of release 0.1.0
     edges: tuple[int, ...] = ()  # of the batches, where they are not of equal size

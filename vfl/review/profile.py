@@ -13,6 +13,7 @@ from vfl.review.profiling import ColumnProfile, Profiled
 from vfl.statistics.binning import information_value, weight_of_evidence
 
 _COLUMNS = ["party", "column", "kind", "missing", "bins", "information_value", "psi", "vif"]
+_FLOATS = ("missing", "information_value", "psi", "vif")
 _BINS = ["party", "column", "bin", "rows", "events", "event_rate", "weight_of_evidence"]
 _MOST_BARS, _MOST_PAIRS = 15, 25
 
@@ -32,7 +33,7 @@ class Profile:
         self.disclosure, self.view = found.disclosure, found.view
         listed = [(name, column) for name, columns in found.columns.items() for column in columns]
         table = pd.DataFrame([(name, *_summary(column)) for name, column in listed], columns=_COLUMNS)
-        self.columns = table.set_index(["party", "column"])
+        self.columns = table.set_index(["party", "column"]).astype(dict.fromkeys(_FLOATS, float))
         self.bins = pd.DataFrame(
             [(name, *row) for name, column in listed for row in _bins(column)], columns=_BINS
         )

@@ -111,7 +111,7 @@ def row_weights(table: Table, rows: Indices) -> Floats | None:
 
 def effective_rows(weights: Floats | None, ids: Indices) -> float:
     """Kish's (Σw)² / Σw², in which the rows of one ID count as one heavy row."""
-    sums = np.bincount(ids - ids[:1].sum(), weights).astype(np.float64)
+    sums = np.bincount(ids - ids.min(initial=ids.max(initial=0)), weights).astype(np.float64)
     return float(sums.sum() ** 2 / (sums @ sums)) if sums.any() else 0.0
 
 

@@ -5,8 +5,8 @@ Reveals:  what alignment and `division` do.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -47,7 +47,6 @@ class RowSplit(Division, ReleasedRowSplit):
     y_validation: NDArray[Any] | None
     weights: Floats | None = None  # of the training rows, as the user gave them
     validation_weights: Floats | None = None
-    opened_counts: Mapping[str, int] = field(default_factory=dict)  # how many class counts each party learns
 
     @property
     def counts(self) -> dict[str, int]:

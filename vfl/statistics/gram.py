@@ -3,7 +3,7 @@
 1. Each party turns its columns into orthonormal ones, Q, at home. All that is badly conditioned within a
    party is thus dealt with in floating point.
 2. The pair scales each row by the root of its weight, which the active party holds, and sums G = QᵀWQ.
-3. It inverts G by Newton and Schulz's iteration X ← X(2I - GX), which takes only products.
+3. It inverts G by the product (I + E)(I + E²)(I + E⁴)..., where E = I - G, as Newton and Schulz do.
 4. For rows c that a party hands in, that party alone is opened each c·X·cᵀ: its variances.
 
 Assumes:  what `Pair` does.
@@ -120,11 +120,13 @@ def _weighted(pair: Pair, q: Floats, widths: Mapping[str, int], roots: Floats | 
 
 def _inverse(mpc: Arithmetic, matrix: Shared, parties: int) -> tuple[Shared, Shared]:
     """The last two iterates. No eigenvalue exceeds the number of parties, since none's own exceed 1."""
-    identity = np.eye(len(matrix.words))
-    before = x = mpc.constant(identity / parties, bound=1)
+    size, shift = len(matrix.words), (parties - 1).bit_length()
+    scaled = mpc.rescale(Shared(matrix.words, FRACTION + shift, matrix.bound))
+    error = mpc.add(mpc.constant(np.eye(size), bound=1), -scaled).within(1.5)
+    before = x = mpc.constant(np.eye(size) / 2**shift, bound=1)
     for done in range(_ITERATIONS):
-        factor = mpc.add(mpc.constant(2 * identity, bound=2), -mpc.matmul(matrix, x).within(2))
-        before, x = x, mpc.widen(mpc.matmul(x, factor).within(2.0 ** (done + 2)))[0]
+        (both,) = mpc.widen(mpc.matmul(join([x, error], 0), error).within(2.0 ** (done + 1)))
+        before, x, error = x, (x + both[:size]).within(2.0 ** (done + 2)), both[size:].within(1.5)
     return before, x
 
 

@@ -42,9 +42,9 @@ def own_leaks(preprocessor: Preprocessor, table: Table, rows: Rows, target: Targ
 
 
 def _predictability(bins: Integers, target: Target, y: Labels) -> float:
-    """The AUC for two classes; else the share of the errors, or of the variance, that the bins remove."""
+    """For a number, its correlation with its bin's mean; the AUC; or the share of the errors removed."""
     if not target.classes:
-        return float(np.var((np.bincount(bins, y) / np.bincount(bins))[bins]) / max(float(np.var(y)), 1e-30))
+        return float(np.std((np.bincount(bins, y) / np.bincount(bins))[bins]) / max(float(np.std(y)), 1e-30))
     counts = np.zeros((bins.max() + 1, len(target.classes)), np.int64)
     np.add.at(counts, (bins, y), 1)
     if target.task == "binary":

@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,9 +31,12 @@ class Settled:
 
     preprocessor: StoredPreprocessor | None = None
     plan: dict[str, object] | None = None
+    opened_counts: dict[str, int] = field(
+        default_factory=dict
+    )  # the class counts that each party has learned
 
 
-_SETTLED = Schema(Settled, "preprocessor plan")
+_SETTLED = Schema(Settled, "preprocessor plan opened_counts")
 
 
 @dataclass(frozen=True)

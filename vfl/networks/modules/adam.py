@@ -14,9 +14,9 @@ class Adam:
     Making any `torch.optim.Optimizer` imports torch's compiler, which costs every party seconds at start-up.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], lr: float) -> None:
+    def __init__(self, parameters: Iterable[nn.Parameter], lr: float, momentum: float = 0.9) -> None:
         self.parameters = list(parameters)
-        self.lr = lr
+        self.lr, self.momentum = lr, momentum
         self._state = [
             {"step": torch.zeros(()), "exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
             for p in self.parameters
@@ -40,7 +40,7 @@ class Adam:
                 steps,
                 fused=True,
                 amsgrad=False,
-                beta1=0.9,
+                beta1=self.momentum,
                 beta2=0.999,
                 lr=self.lr,
                 weight_decay=0.0,

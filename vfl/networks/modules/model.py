@@ -41,6 +41,7 @@ class OptimizerConfig:
     weight_decay: float = 0.0
     l1: float = 0.0
     optimizer: Callable[..., Any] | None = None
+    momentum: float = 0.9  # Adam's β₁
 
 
 class Model(nn.Module):
@@ -123,7 +124,7 @@ class Model(nn.Module):
         """None where nothing is trained."""
         if self._optimizer is None and self.tuning and (parameters := trained(self)):
             if self.tuning.optimizer is None:
-                self._optimizer = Adam(parameters, self.tuning.learning_rate)
+                self._optimizer = Adam(parameters, self.tuning.learning_rate, self.tuning.momentum)
             else:
                 self._optimizer = self.tuning.optimizer(parameters)
                 if not isinstance(self._optimizer, torch.optim.Optimizer):
