@@ -350,7 +350,7 @@ def test_alignments_path_imports_nothing_heavy(tmp_path):
         {"id_column": None},
         {"label_column": "ID"},
         {"label_column": ["y"]},
-        {"duplicates": "keep"},
+        {"duplicates": "all"},
         {"drop": {"a": 1}},
         {"types": ["x"]},
         {"types": {"x": "colour"}},

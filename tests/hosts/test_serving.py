@@ -152,7 +152,7 @@ def test_ids_are_looked_up_by_the_rules_that_aligned_them():
 def test_a_passive_party_refuses_places_outside_the_common_rows(places):
     programs = {
         "bank": lambda net: net.passives[0].send(protocol.PLACES, np.array(places, np.int64)),
-        "telco": lambda net: protocol.passive(net, Scoring(np.arange(3), np.zeros((3, 1)), None)),
+        "telco": lambda net: protocol.passive(net, Scoring(np.arange(3), np.zeros((3, 1)), *[None] * 4)),
     }
     with pytest.raises(PeerError, match="not among the common"):
         vfl.Threads().run(Roster("bank", ("telco",)), programs)

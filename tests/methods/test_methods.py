@@ -109,7 +109,7 @@ def test_a_resumed_run_ends_bit_for_bit_alike(methods, tmp_path):
 def test_the_messages_of_each_method(method, prepare, train, conclude):
     model = fit(overlapping(), methods=[method], epochs=1, batch_size=400, record=True)
     found = [messages(model, "telco", phase) for phase in ("prepare", "train", "conclude")]
-    assert found == [["labelled", "goal", *prepare, "outline", "shapes"], train, conclude]
+    assert found == [["labelled", "row_terms", "goal", *prepare, "outline", "shapes"], train, conclude]
 
 
 @pytest.mark.parametrize(("level", "parties"), [("P1", 2), ("P2", 3)])

@@ -188,3 +188,9 @@ def test_the_report_stands_alone_and_keeps_names_as_text(tmp_path):
     assert not re.search("<script|src=|href=|url\\(", page)
     assert "Coefficients of telco" in page
     assert json.loads((tmp_path / "report.json").read_text())["metrics"]["auc"] > 0.65
+
+
+def test_the_drift_of_a_few_rows_is_never_sent(model):
+    found = model.evaluate(deal(book(150, seed=1), telco={"share": EVERYTHING}), record=True)
+    assert "telco" not in set(found.stability["party"])
+    assert model.prediction_views_["bank"].received("shared_drift")[0].tobytes() == b"{}"

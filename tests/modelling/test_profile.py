@@ -33,7 +33,12 @@ def test_statistics_equal_those_of_the_pooled_table(columns):
         for column in table.index.drop("region", errors="ignore"):
             assert table.at[column, "vif"] == pytest.approx(inflation[column], rel=1e-3)
         listed = profile.correlation.index.get_level_values("column")
-        assert np.allclose(profile.correlation, frame[listed].corr(), atol=1e-4)
+        errors, is_own = (
+            profile.correlation.to_numpy() - frame[listed].corr().to_numpy(),
+            listed.isin(columns[name]),
+        )
+        known = is_own | is_own[:, None] | np.eye(len(listed), dtype=bool) | (name == "bank")
+        assert np.array_equal(abs(errors) < 1e-4, known)
         for column in table.index.intersection(["arrears", "spend", "region"]):
             groups = frame[column] if column == "region" else pd.qcut(frame[column], 10)
             found, bins = pd.crosstab(groups, frame["y"]), profile.bins.query("column == @column")
@@ -138,3 +143,22 @@ def test_an_active_party_with_only_labels_and_a_partner_with_only_categories():
     assert profiles["bank"].columns.empty
     assert profiles["telco"].columns.at[("telco", "region"), "information_value"] > 0.01
     assert "<h2>Bins" in profiles["bank"].to_html()
+
+
+def test_correlations_are_withheld_where_they_could_be_solved_for_a_column():
+    frame = book(40).join(pd.DataFrame(np.random.default_rng(0).normal(size=(40, 45))).add_prefix("x"))
+    parties = deal(frame, {"bank": list(frame.filter(regex="^x")), "telco": ["spend"]}, telco=OPEN)
+    with pytest.warns(UserWarning, match="could be solved for a partner's values"):
+        profile = vfl.profile(parties, record=True)["bank"]
+    assert opened(profile.view) == {"opened_counts"}
+    assert profile.columns["vif"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("held_out", "share", "arrives"),
+    [(300, EVERYTHING, True), (3, EVERYTHING, False), (300, ["statistics"], False)],
+)
+def test_stability_needs_drift_and_enough_people(held_out, share, arrives):
+    frame = book(1000).assign(later=np.arange(1000) < held_out)
+    profile = vfl.profile(deal(frame, bank={"validation_column": "later"}, telco={"share": share}))["bank"]
+    assert profile.columns.loc["telco", "psi"].notna().tolist() == [arrives] * 3

@@ -275,3 +275,46 @@ def test_any_model_can_select_features(kind):
     assert model.part("telco").report["dropped_columns"] == ["noise"]
     assert "opened_counts" not in opened(model.views_["telco"])
     assert model.evaluate(deal(frame, columns | {"telco": ["arrears"]})).metrics["auc"] > 0.65
+
+
+def test_a_search_discloses_and_warns_of_the_candidates_that_lose():
+    model = vfl.SecureBoost(level="P1", epochs=8, baseline=False)
+    found = vfl.search(
+        model, deal(book(1000)), [{"goss": [True], "learning_rate": [1e-6], "min_gain": [1e6]}, {}]
+    )
+    assert found.best_params_ == {}
+    assert (
+        "From a candidate of the search: From the samples" in found.best_estimator_.part("telco").disclosure
+    )
+    with pytest.warns(UserWarning, match="Candidate 2: Each batch of"):
+        vfl.search(
+            vfl.SplitVFL(epochs=1, embedding_size=2, baseline=False),
+            deal(book(1000)),
+            {"batch_size": [800, 100]},
+        )
+
+
+def test_repeated_ids_get_neither_standard_errors_nor_counts_unasked():
+    bank, parties = events()
+    assert "std_errors" not in vfl.AggVFL(level="P1", **QUICK).fit(parties).part("bank").model
+    parties[0] = vfl.ActiveParty("bank", bank, label_column="y", duplicates="keep", share=["statistics"])
+    with pytest.raises(vfl.InputError, match="the labels of one person"):
+        vfl.Scorecard(level="P1").fit(parties)
+
+
+@pytest.mark.slow
+def test_the_audit_finds_no_more_after_five_folds_than_the_disclosure_admits():
+    """A linear model's folds are said to repeat its equations, and a network's to add to them."""
+    parties, skip = deal(book(6000)), ["backdoor", "inversion", "weight trajectory"]
+
+    def leak(model):
+        found = vfl.audit.audit(model, parties, skip=skip).query("secret == 'labels' and attacker == 'telco'")
+        return found["score"].max()
+
+    once, folded = (
+        leak(vfl.AggVFL(epochs=4, batch_size=480, folds=k, standard_errors=False)) for k in (None, 5)
+    )
+    assert folded < once + 0.02
+    model = vfl.SplitVFL(epochs=4, batch_size=480, folds=5)
+    with pytest.warns(UserWarning, match="5 runs"):
+        assert "too small to hide rows" in model.fit(parties).disclosure_

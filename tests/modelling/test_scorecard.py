@@ -152,3 +152,29 @@ def test_the_scorecard_of_credit(make_job, level):
     bank = pd.read_csv(folder / "bank_test.csv").merge(pd.read_csv(folder / "truth.csv"))
     assert model.evaluate({"bank": bank, "telco": folder / "telco_test.csv"}).metrics["auc"] > 0.755
     assert model.report_["warnings"] == []
+
+
+def test_folds_do_not_see_their_own_labels_in_the_weights_of_evidence():
+    rng = np.random.default_rng(0)
+    noise = pd.DataFrame(rng.normal(size=(1500, 24))).add_prefix("x")
+    columns = {"bank": list(noise)[:14], "telco": list(noise)[14:]}
+    parties = deal(noise.assign(id=range(1500), y=rng.integers(0, 2, 1500)), columns, bank=COUNTS)
+    model = vfl.Scorecard(level="P1", folds=2, epochs=12, standard_errors=False, baseline=False)
+    with pytest.warns(UserWarning, match="chance"):
+        assert max(model.fit(parties).report_["cross_validation"]["auc"]) < 0.56
+    assert "the counts of each fold" in model.disclosure_
+    with pytest.raises(vfl.InputError, match="can be subtracted"):
+        vfl.search(model, parties, {"bins": [5, 6]})
+
+
+def test_the_label_holders_weights_of_evidence_follow_the_row_weights():
+    frame = book(2000)
+    frame.loc[:499, "w"] = 0
+    model = vfl.Scorecard(level="P1", epochs=2, validation_fraction=0, standard_errors=False, baseline=False)
+    with pytest.warns(UserWarning, match="steps"):
+        model.fit(deal(frame, bank={"weight_column": "w"}))
+    sums = frame.pivot_table("w", "region", "y", "sum")
+    region = Preprocessor.from_json(model.part("bank").preprocessor).encoders[2]
+    assert np.allclose(
+        region.scores, np.log((shares := sums / sums.sum())[0] / shares[1])[list(region.levels)]
+    )

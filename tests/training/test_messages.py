@@ -9,7 +9,17 @@ import vfl
 from tests.tables import frames, parties_of
 from vfl.networks.protocols.embeddings import SCALE
 
-OPENING = [">hello", "<hello", ">holdings", "<start", "<labelled", "<goal", ">outline", "<shapes"]
+OPENING = [
+    ">hello",
+    "<hello",
+    ">holdings",
+    "<start",
+    "<labelled",
+    "<row_terms",
+    "<goal",
+    ">outline",
+    "<shapes",
+]
 EPOCH_END = ["<is_best", ">saved"]
 CLOSING = [">ready", "<ready"]
 

@@ -1,9 +1,9 @@
 """The audit of splitVFL and aggVFL: see `vfl.audit.family`."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from vfl.audit.attacks import (
     trajectory,
 )
 from vfl.audit.findings import Attack, Finding
-from vfl.audit.knowledge import Guess, Knowledge, Known
+from vfl.audit.knowledge import Guess, Knowledge, Known, Rows
 from vfl.audit.recording import Recorder, Recording
 from vfl.audit.scoring import FeatureCase, LabelCase, read_rows
 from vfl.audit.trial import Examined, Trial
@@ -67,8 +67,9 @@ def examine(trial: Trial) -> Examined:
     # Under the masked sum the active party sees one bottom, as wide as all the passive parties' together.
     joint = cast(NetworkTerms, model.terms_).masks_embeddings(roster)
     findings = []
-    for passive in passives:
-        findings += attack_labels(passive.view, active, trial.knowledge, trial.wanted)
+    for name, passive in zip(roster.passives, passives, strict=True):
+        folds = [kept["recording"] for kept in model.kept_[name].get("trials", ())]
+        findings += attack_labels(passive.view, active, trial.knowledge, trial.wanted, folds)
     for passive in passives:
         features = sum(len(each.columns) for each in (passives if joint else [passive]))
         findings += attack_features(active.view, passive, features, trial.knowledge, trial.wanted)
@@ -110,12 +111,31 @@ def label_case(attacker: AttackerView, victim: Recording, knowledge: Knowledge) 
 
 
 def attack_labels(
-    attacker: AttackerView, victim: Recording, knowledge: Knowledge, wanted: Callable[[str], bool]
+    attacker: AttackerView,
+    victim: Recording,
+    knowledge: Knowledge,
+    wanted: Callable[[str], bool],
+    folds: Sequence[Recording] = (),
 ) -> list[Finding]:
     if not any(wanted(attack.name) for attack in ON_LABELS):
         return []
     case = label_case(attacker, victim, knowledge)
-    return case.findings(_run(ON_LABELS, wanted, attacker, case.known))
+    evidence = _run(ON_LABELS, wanted, attacker, case.known)
+    if folds and (guesses := evidence.get(stand_in.STAND_IN)):
+        guesses += _over_folds(guesses, folds, victim.common, case.known)
+    return case.findings(evidence)
+
+
+def _over_folds(guesses: list[Guess], folds: Sequence[Recording], common: Rows, known: Known) -> list[Guess]:
+    """The stand-in's last guesses, averaged with those from each fold that trained on the row."""
+    sums, counts = np.array(guesses[-2:]), np.ones((len(common), 1))
+    for fold in folds:
+        _, places, own = np.intersect1d(common, fold.common, return_indices=True)
+        told = known.within(places)
+        if len(told) and (found := stand_in.stand_in_head(fold.view, Known(own[told.rows], told.values))):
+            sums[:, places] += np.array(found[-2:])[:, own]
+            counts[places] += 1
+    return list(sums / counts)
 
 
 def attack_features(
@@ -170,9 +190,9 @@ def _backdoor(trial: Trial, honest: Estimator, attacker: AttackerView, victim: R
     aim = backdoor.Aim.choose(attacker.shapes.loss, known)
     cheat = backdoor.Backdoor(attacker=attacker.name, seats=aim.seats(known))
     # Its cost is not measured, so it needs no processes, which are slow to start.
-    poisoned = dataclasses.replace(trial, runner=Threads()).fit(
-        methods=[*cast(NetworkTerms, trial.estimator.terms()).methods, cheat], baseline=False
-    )
+    changes: dict[str, Any] = {"baseline": False} | ({"folds": None} if honest.terms_.folds else {})
+    methods = [*cast(NetworkTerms, trial.estimator.terms()).methods, cheat]
+    poisoned = dataclasses.replace(trial, runner=Threads()).fit(methods=methods, **changes)
     (score, rows), (floor, _) = (
         aim.success(model.kept_[name]["marked"][: trial.rows], victim.validation_labels)
         for model in (poisoned, honest)

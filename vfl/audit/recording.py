@@ -38,6 +38,7 @@ class Recording:
     columns: list[str]
     labels: NDArray[Any] | None  # the true ones, of the same rows whatever the batch size
     validation_labels: NDArray[Any] | None
+    common: Rows  # the attacked rows' numbers among the common ones
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +75,7 @@ class Recorder(Method):
             _columns(stage, view.x.shape[1]),
             None if (labels := _true_labels(stage)) is None else labels[: min(rows, self.rows)],
             None if data.y_validation is None else data.y_validation[: self.rows],
+            stage.rows.train[:rows],
         )
         watcher = _Watcher(stage, view, batches, self.redraw)
         return dataclasses.replace(stage, role=watcher, observers=(*stage.observers, watcher))

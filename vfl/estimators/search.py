@@ -12,9 +12,10 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from parties.errors import InputError
-from parties.party import Party
+from parties.party import ActiveParty, Party
 from parties.runners import Runner
 from vfl.estimators.base import Estimator
+from vfl.estimators.fitted import by_name
 from vfl.estimators.parameters import Settings
 
 if TYPE_CHECKING:
@@ -60,6 +61,14 @@ def search(
     if "folds" not in model.parameter_names():
         raise InputError(f'model = "{model.model}" aligns no rows, so a search saves nothing. Loop over fit.')
     settings = _settings([grid] if isinstance(grid, Mapping) else grid)
+    parties = list(by_name(parties).values())
+    if any(name in each for each in settings for name in ("bins", "min_bin_fraction")) and any(
+        isinstance(party, ActiveParty) and "statistics" in party.spec.share for party in parties
+    ):
+        raise InputError(
+            "The class counts of two sets of bins can be subtracted, which gives labels away. Search with "
+            '"statistics" out of the active party\'s share, or keep the bins as they are.'
+        )
     models = [type(model)(**model.get_params()).set_params(**each) for each in settings]
     terms = [dataclasses.replace(each.terms(), searched=len(models)) for each in models]
     best = copy.copy(models[0])._fit(

@@ -14,6 +14,7 @@ import torch
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Json, Message
 from vfl.defenses.chain import DefenseChain
+from vfl.mpc.fixed import INPUT_BOUND
 from vfl.networks import checkpoint1, linear, long_links, scorecard
 from vfl.networks.learner import TrainingData
 from vfl.networks.modules.layers import shapes_of
@@ -24,6 +25,7 @@ from vfl.networks.stages import Prepared
 from vfl.objectives.losses import Loss, Task, loss_for
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Defaults, Plan, make_plan
+from vfl.plan.events import Exposure
 from vfl.plan.level import built_in_levels
 from vfl.plan.shapes import LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms, ScorecardTerms
@@ -165,7 +167,11 @@ def _paced_loss(stage: Prepared, plan: Plan) -> Loss:
         return loss
     weights = stage.loss_weights
     curvature = weights.mean() * loss.hessian(loss.start(y.numpy(), weights)[None]).max()
-    scale = min(_LEAST_CURVATURE / curvature, _LARGEST_SCALE / loss.largest_weight)
+    scale = min(
+        _LEAST_CURVATURE / curvature,
+        _LARGEST_SCALE / loss.largest_weight,
+        INPUT_BOUND / (loss.largest_weight * (_heaviest_row(stage) or 1)) - 1,
+    )
     return loss.weighted(np.full(loss.classes, scale)) if scale > 1 else loss
 
 
@@ -207,7 +213,8 @@ def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[
     plain = plain_widths(terms, net.roster, shapes)
     for name in sorted(plain.keys() - {net.name}, key=lambda name: -plain[name]):
         check_batch_rule(plan, name, plain[name] * (1 + terms.searched), terms.folds)
-    stage.session.warn(exposed)
+    for text in exposed:
+        net.notify(Exposure(text))
     return exposed
 
 

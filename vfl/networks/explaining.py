@@ -22,12 +22,13 @@ from torch import Tensor
 
 from parties.data import Preprocessor, TableSpec
 from parties.errors import InputError
-from parties.net import ACTIVE, PASSIVE, Array, Message
+from parties.net import ACTIVE, PASSIVE, Array, Message, Roster
 from vfl.networks.learner import PREDICTION_ROWS
 from vfl.networks.protocols.embeddings import Embeddings
 from vfl.networks.protocols.visible import Forward, output
 from vfl.networks.role import LevelContext, Predictor
 from vfl.objectives.binning import Integers
+from vfl.plan.disclosure import Fact, active_learns, passives_learn
 from vfl.plan.terms import NetworkTerms
 from vfl.runtime.sharing import REASONS_OF_A_PARTY, Explanation, Reasons, offer_reasons
 
@@ -182,3 +183,26 @@ class Explainer:
                     (h if slopes is None else h * slopes).sum(), point, materialize_grads=True
                 )[0]
         return self._own.ranked((total / len(_PATH) * (x - self._average)).flatten(1).double().numpy())
+
+
+def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
+    level, consent = terms.level, 'lists "reasons" under share'
+    if level.keeps_weights_shared or not (level.shows_embeddings or terms.additive):
+        return []
+    learned = (
+        "If the parties explain scores: the embedding of each passive party's average row. Of one that "
+        f"{consent}: the texts of its reasons, and the codes of its first {REASONS_OF_A_PARTY} for each row, "
+        "which "
+        "no defence covers."
+    )
+    if level.on_shares:
+        learned += " That needs every passive party to agree, since each then sends its output for each row."
+    elif terms.masks_embeddings(roster):
+        learned += " If all of them do, their embeddings then go unmasked."
+    slopes = (
+        f"If the parties explain scores, and it {consent}: "
+        "the head's slope along its own embedding of each row, "
+        "taken while the other parties' rows are average. That tells it how its own columns move the score, "
+        "which no defence of the labels covers."
+    )
+    return active_learns(roster, learned) + passives_learn(roster, *[slopes] * (not terms.additive))

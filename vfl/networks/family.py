@@ -8,7 +8,7 @@ from parties.errors import InputError
 from parties.net import Roster
 from parties.party import Holder
 from vfl.compat.hooks import hooks_of
-from vfl.networks import inference, learner, linear, prediction, scorecard
+from vfl.networks import explaining, inference, learner, linear, prediction, scorecard
 from vfl.networks.assembly import build, choose_defaults, prepare, weigh_classes
 from vfl.networks.baseline import train_baseline
 from vfl.networks.defending import Defended, chain_of, check_defenses, disclose_defenses
@@ -181,7 +181,7 @@ def _disclosure(terms: NetworkTerms, roster: Roster, stage: Built | None, own: l
     )
     facts += active_learns(roster, "The predictions for validation rows and for every row that it scores.")
     facts += protocol_of(terms.level).disclose(terms, roster)
-    facts += inference.disclose(terms, roster)
+    facts += inference.disclose(terms, roster) + explaining.disclose(terms, roster)
     if isinstance(terms, ScorecardTerms):
         facts += scorecard.disclose(terms, roster, bool(stage and stage.session.settled.opened_counts))
     elif terms.converges:

@@ -30,7 +30,7 @@ from vfl.plan.options import to_json
 from vfl.plan.shapes import ModelShapes
 from vfl.plan.terms import AdditiveTerms, NetworkTerms
 from vfl.runtime.sharing import shared_name
-from vfl.statistics.gram import MAX_COLUMNS, Gram
+from vfl.statistics.gram import ITERATES, MAX_COLUMNS, Gram
 from vfl.statistics.pair import Pair, trust
 
 USUAL_COLUMNS = 32  # of all parties, up to which a penalised model gets standard errors unasked
@@ -74,7 +74,8 @@ def wants_errors(terms: NetworkTerms, shapes: ModelShapes) -> bool:
     if not applies(terms, shapes) or shapes.outputs > 1 or columns > MAX_COLUMNS or terms.align.top_k > 1:
         return False
     is_plain = terms.level.shows_embeddings and not terms.level.exchange_options
-    is_usual = terms.converges or (columns <= USUAL_COLUMNS and not terms.methods)
+    selects_rows = any(getattr(method, "kind", "") == "select_samples" for method in terms.methods)
+    is_usual = terms.converges or (columns <= USUAL_COLUMNS and not selects_rows)
     return is_plain and is_usual if asked is None else bool(asked)
 
 
@@ -86,11 +87,22 @@ def conclude(stage: Trained) -> dict[str, object]:
     preprocessor, party = stage.preprocessor, stage.session.spec.party
     has_terms = is_affine(bottom) and not preprocessor.block and stage.data.x.shape[1:] == preprocessor.shape
     design = Design.of(preprocessor) if has_terms else None
-    agrees = design is not None and wants_errors(terms, shapes) and not party.defenses
+    asked, is_doubtful = (
+        getattr(terms, "standard_errors", None),
+        stage.rows.common.has_repeats or terms.class_weight is not None,
+    )
+    agrees = wants_errors(terms, shapes) and not party.defenses and (asked or not is_doubtful)
     counts = _agree(stage, {net.name: len(design.terms)} if design and agrees else {})
     errors = _standard_errors(stage, design, counts) if design and counts else None
-    if getattr(terms, "standard_errors", None) and errors is None:
+    if asked and errors is None:
         stage.session.warn([f"There are no standard errors. {REQUIREMENTS}"])
+    elif errors and is_doubtful:
+        stage.session.warn(
+            [
+                "The standard errors take rows as independent and class weights as counts of rows, "
+                "and so are too small."
+            ]
+        )
     stored: dict[str, object] = {} if errors is None else {"std_errors": errors}
     if net.is_active:
         shared = {peer.peer: to_json(found[0]) for peer in net.passives if (found := peer.recv(SHARED))}
@@ -103,11 +115,10 @@ def conclude(stage: Trained) -> dict[str, object]:
 
 
 REQUIREMENTS = (
-    f"They need one output, {MAX_COLUMNS} features at most, linear bottoms and no defenses. Above plain P2, "
-    "with "
-    f"a method or a schedule, and for a penalised model of over {USUAL_COLUMNS} features, "
-    "every party must also "
-    "set standard_errors = true."
+    f"They need one output, {MAX_COLUMNS} features at most, linear bottoms and no defenses. Every party must "
+    "also set standard_errors = true above plain P2, with a schedule, compression or select_samples, "
+    "with class "
+    f"weights or repeated IDs, and for a penalised model of over {USUAL_COLUMNS} features."
 )
 
 
@@ -206,5 +217,5 @@ def disclose_errors(terms: NetworkTerms, roster: Roster) -> list[Fact]:
             "variance that the model leaves. standard_errors = false at any party closes that.",
         ),
         *active_learns(roster, "For the standard errors, the prediction of every training row."),
-        *limits(*trust(roster)),
+        *limits(ITERATES, *trust(roster)),
     ]

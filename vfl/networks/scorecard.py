@@ -8,6 +8,7 @@ Reveals:  whether the active party shares statistics. If it does: each passive p
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,6 @@ from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Json, Message, Roster
 from parties.party import Holder
 from vfl.networks.long_links import MOST_FEATURES
-from vfl.objectives.binning import Integers
 from vfl.plan.disclosure import Fact, limits
 from vfl.plan.events import Progress
 from vfl.plan.terms import ScorecardTerms
@@ -48,7 +48,9 @@ def bin_rows(session: TrainingSession, terms: ScorecardTerms, rows: RowSplit) ->
     if rows.preprocessor.block or len(rows.preprocessor.encoders) > counts.MAX_COLUMNS:
         raise InputError(f"A scorecard takes a table of {counts.MAX_COLUMNS:,} columns at most from a party.")
     net.notify(Progress("Binning"))
-    columns = binning.bin_columns(rows.preprocessor, table, places, terms.bins, terms.min_bin_fraction)
+    columns = binning.bin_columns(
+        rows.preprocessor, table, rows.common.places(rows.basis), terms.bins, terms.min_bin_fraction
+    )
     bins = np.empty((len(places), len(columns)), np.int8)
     for place, (binned, column) in enumerate(columns):
         bins[:, place] = binned.bins(column, places)
@@ -68,21 +70,20 @@ def bin_rows(session: TrainingSession, terms: ScorecardTerms, rows: RowSplit) ->
 
 def _counts(
     session: TrainingSession, terms: ScorecardTerms, rows: RowSplit, bins: NDArray[np.int8]
-) -> Integers | None:
+) -> NDArray[Any] | None:
     """This party's merged counts, if it may know them."""
     net, size, own = session.net, terms.bins + 1, None
     if rows.y_train is None:
         is_shared = bool(net.active.recv(SHARES_COUNTS))
     else:
         net.broadcast(SHARES_COUNTS, np.array(is_shared := "statistics" in session.spec.party.spec.share))
-        each = (binning.count_events(column.astype(np.int64), rows.y_train, size) for column in bins.T)
-        own = np.array([binning.without_pure_bins(found) for found in each])
+        own = np.array([binning.own_counts(column, rows.y_train, size, rows.weights) for column in bins.T])
     if not is_shared:
         return own
     if net.is_active:
         columns = {peer.peer: peer.recv(COLUMNS).get(peer.peer, 0) for peer in net.passives}
         for name, count in () if terms.allow_small_batches else columns.items():
-            counts.check_equations(name, count * size, len(np.unique(rows.common.ids(rows.train))))
+            counts.check_equations(name, count * size * (terms.folds or 1), rows.common.ids(rows.train))
         net.broadcast(COLUMNS, columns)
     else:
         net.active.send(COLUMNS, {net.name: bins.shape[1]})
@@ -91,13 +92,15 @@ def _counts(
         0 <= n <= counts.MAX_COLUMNS for n in columns.values()
     ):
         raise next(iter(net.channels.values())).broke_protocol("a number of columns is out of range")
-    session.settled.opened_counts = {name: count * size for name, count in columns.items()}
+    session.settled.opened_counts = {
+        name: count * size * (terms.folds or 1) for name, count in columns.items()
+    }
     viewers, values = {name: [name] for name in columns}, bins if rows.y_train is None else rows.y_train
     opened = counts.class_counts(Pair(net, session.workers), values, columns, size, viewers)
     return opened.get(net.name, own)
 
 
-def scored(binned: Binned, found: Integers | None, direction: int = 0) -> Binned | LeftOut:
+def scored(binned: Binned, found: NDArray[Any] | None, direction: int = 0) -> Binned | LeftOut:
     """A column's encoder, from its merged counts if they are known."""
     if found is not None:
         binned, found = binning.merged_as(binned, found)
@@ -129,6 +132,11 @@ def disclose(terms: ScorecardTerms, roster: Roster, opens_counts: bool) -> list[
         + " Every party learns how many monotone columns each has."
         * terms.level.shares_optimizer
     )
+    if opens_counts and terms.folds:
+        facts += limits(
+            "Each fold opens the counts of its own training rows, so the differences are the counts of each "
+            "fold. Those are smaller, and a pure one is not merged."
+        )
     if terms.level.gradient_receivers or terms.level.opens_final_weights:
         facts += limits(
             "A bin's gradient, or its weight, is then close to a count of the classes in that bin: for each "

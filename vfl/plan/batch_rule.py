@@ -40,12 +40,15 @@ def plain_widths(terms: NetworkTerms, roster: Roster, shapes: ModelShapes) -> di
     return _widths(terms, roster, shapes, every_output=label_only and not _is_linear(shapes.head))
 
 
-def runs(terms: NetworkTerms, shapes: ModelShapes) -> int:
-    """How many runs give fresh equations in a batch's labels. A linear model's folds repeat them."""
+def runs(terms: NetworkTerms, shapes: ModelShapes, counts: Mapping[str, int]) -> int:
+    """How many runs give fresh equations in a batch's labels.
+
+    A linear model's folds only repeat them, unless its features follow from each fold's class `counts`.
+    """
     is_linear = _is_linear(shapes.head) and all(
         part.is_linear for part in shapes.bottoms.values() if part.layers
     )
-    return (1 + terms.searched) * (1 if is_linear else terms.folds or 1)
+    return (1 + terms.searched) * (1 if is_linear and not counts else terms.folds or 1)
 
 
 def equations(
@@ -53,7 +56,7 @@ def equations(
 ) -> dict[str, int]:
     """`widths` over all runs, and with a batch's part of the class `counts` that each party is opened."""
     return {
-        name: width * runs(terms, shapes) + math.ceil(counts.get(name, 0) / plan.batches)
+        name: width * runs(terms, shapes, counts) + math.ceil(counts.get(name, 0) / plan.batches)
         for name, width in widths(terms, roster, shapes).items()
     }
 
@@ -129,7 +132,7 @@ def exposures(
     """
     found = {}
     for name, width in equations(terms, roster, shapes, plan, counts or {}).items():
-        text = _too_few_rows(name, width, roster, shapes, plan, runs(terms, shapes))
+        text = _too_few_rows(name, width, roster, shapes, plan, runs(terms, shapes, counts or {}))
         if not text and width and name != roster.active:
             text = _too_rare(name, roster, shapes, plan, classes)
         found[name] = text
@@ -166,8 +169,8 @@ def _too_few_rows(
     else:
         remedy = ""
     remedy = remedy or f'There are only {plan.rows:,} training rows: set level = "P4"'
-    size = _size(plan, ",")
-    return f'Each batch of {size} gives "{name}" {width:,} equations, so {exposed}. {remedy}, {_ACCEPT}'
+    rows = _size(plan, ",")
+    return f'Each batch of {rows} gives "{name}" {width:,} equations, so {exposed}. {remedy}, {_ACCEPT}'
 
 
 def _size(plan: Plan, separator: str = "") -> str:

@@ -32,5 +32,9 @@ class Notice:
     text: str
 
 
+class Exposure(Notice):
+    """A notice that a run gives a party's data away."""
+
+
 class VflWarning(UserWarning):
     """Something about a party's data or run that its user should know."""

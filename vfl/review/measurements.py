@@ -12,6 +12,7 @@ from vfl.plan.disclosure import active_learns
 from vfl.review import pages, quality
 from vfl.review.observing import LabelledScores, Observed
 from vfl.runtime.output import Decisions
+from vfl.runtime.sharing import DRIFT
 from vfl.statistics.reference import score_stability
 from vfl.store.folders import PartyModel
 
@@ -42,14 +43,10 @@ class Measurements:
         self.lift = self.calibration = self.confusion = self.residuals = self.segments = pd.DataFrame()
         self.rows = {"read": observed.read, "matched": observed.matched}
         self.notes: list[str] = []
-        self.disclosure = part.disclosure.extended(
-            active_learns(
-                part.roster,
-                "In an evaluation: each row's prediction, and the stability of each column of a partner that "
-                'lists "drift" under share. No label or metric is sent.',
-            )
-            * bool(observed.stability)
+        facts = active_learns(
+            part.roster, "In an evaluation, each row's prediction. No label or metric is sent.", DRIFT
         )
+        self.disclosure = part.disclosure.extended(facts * bool(observed.stability))
         shifts = [(name, *pair) for name, columns in observed.stability.items() for pair in columns.items()]
         if (rows := observed.rows) is not None:
             self._measure(rows, decisions := Decisions.of(part))

@@ -23,7 +23,7 @@ from vfl.runtime.dealer import record_view
 from vfl.runtime.division import row_weights
 from vfl.runtime.prediction import PredictSpec, open_scoring, read_rows
 from vfl.runtime.rowset import Indices
-from vfl.runtime.sharing import shared_name
+from vfl.runtime.sharing import shared_drift, shared_name
 from vfl.statistics.reference import column_stability
 from vfl.store.folders import PartyModel
 
@@ -78,8 +78,12 @@ def observe_party(segment: str | None, spec: PredictSpec, net: Network) -> Obser
             stability |= {peer.peer: peer.recv(DRIFT) for peer in net.passives}
         else:
             order = [step.name for step in Preprocessor.from_json(part.preprocessor).needed]
-            named = {shared_name(name, order.index(name), share): value for name, value in found.items()}
-            net.active.send(DRIFT, named if "drift" in share else {})
+            people = scoring.rows.people
+            told = {name: shared_drift(index, people, share) for name, index in found.items()}
+            named = {
+                shared_name(name, order.index(name), share): v for name, v in told.items() if v is not None
+            }
+            net.active.send(DRIFT, named)
     if not net.is_active:
         return Observed(None, stability, len(table), len(places), table.source, view)
     if scores is None or not len(places):

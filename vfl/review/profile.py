@@ -75,7 +75,7 @@ class Profile:
     def to_json(self) -> dict[str, object]:
         matrix = {
             "columns": list(map(list, self.correlation.index)),
-            "values": self.correlation.to_numpy().tolist(),
+            "values": [list(map(pages.plain, row)) for row in self.correlation.to_numpy().tolist()],
         }
         found: dict[str, object] = {
             "party": self.party,
@@ -102,7 +102,7 @@ class Profile:
             title=f"Profile for “{self.party}”",
             data=self.facts,
             strengths=Bars("Information value", "", bars) if bars else None,
-            pairs=pd.DataFrame(pairs, columns=["column", "with", "correlation"]),
+            pairs=pd.DataFrame(pairs, columns=["column", "with", "correlation"]).dropna(),
         )
 
     def save(self, folder: str | os.PathLike[str]) -> Path:

@@ -6,7 +6,7 @@
 4. A passive party that shares statistics sends the active party those of step 2.
 
 Assumes:  what `vfl.statistics.pair` does.
-Reveals:  what `disclose` says.
+Reveals:  what `profile_disclosure` says.
 """
 
 from dataclasses import dataclass, field, replace
@@ -21,23 +21,25 @@ from parties.data import Binned, Preprocessor, Rarity, Table, Target, load
 from parties.data.parse.columns import Column
 from parties.data.parse.ids import id_terms
 from parties.errors import InputError
-from parties.net import ACTIVE, PASSIVE, Array, AtMost, Json, Message, Network, Roster
+from parties.net import ACTIVE, PASSIVE, Array, AtMost, Json, Message, Network
 from parties.net.view import View
 from parties.party import Holder
 from vfl.objectives.binning import Integers
 from vfl.objectives.losses import Floats
-from vfl.plan.disclosure import EVERYONE, Disclosure, Fact, Topic, active_learns, learns, limits, names
+from vfl.plan.batch_rule import QUIET_ROWS_PER_UNIT
+from vfl.plan.disclosure import Disclosure
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import MAX_BINS, OWN, Terms
+from vfl.review.profile_disclosure import disclose
 from vfl.runtime.dealer import call_dealer, record_view
-from vfl.runtime.division import Division, disclose_division, divide
+from vfl.runtime.division import Division, divide
 from vfl.runtime.party import barrier, open_party
-from vfl.runtime.rows import align, check_roles, disclose_alignment
+from vfl.runtime.rows import align, check_roles
 from vfl.runtime.rowset import Indices
-from vfl.runtime.sharing import shared_name
+from vfl.runtime.sharing import shared_drift, shared_name
 from vfl.statistics import binning, counts, gram
 from vfl.statistics.leaks import NEARLY_ALL, leak_warning, separation
-from vfl.statistics.pair import Pair, trust
+from vfl.statistics.pair import Pair
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,7 @@ class Offer:
     """What a party tells the others of itself."""
 
     shares: bool  # its statistics
+    accepts_few: bool  # rows, for the equations that correlations are
     columns: Annotated[int, Field(ge=0, le=counts.MAX_COLUMNS)]
     numbers: Annotated[int, Field(ge=0, le=counts.MAX_COLUMNS)]
     names: list[str]  # of those numbers, if it shares statistics and is the active party
@@ -141,7 +144,7 @@ class _Profiler:
         for place, (binned, column) in enumerate(self.columns):
             found = counted[net.name][place] if net.name in counted else None
             own.append(self._describe(binned, column, periods, inflation.get(column.name), found))
-        columns = {net.name: own} | self._share(own, counted)
+        columns = {net.name: own} | self._share(own, counted, periods)
         for name, each in (
             (name, each) for name, profiles in columns.items() for each in profiles if each.events
         ):
@@ -162,7 +165,8 @@ class _Profiler:
         facts["Rows of the two periods"] = (
             " and ".join(f"{len(rows):,}" for rows in periods) or "no periods are set"
         )
-        disclosure = disclose(self.terms, net.roster, self.offers, self.division, bool(periods))
+        sharing = [name for name, offer in self.offers.items() if offer.shares]
+        disclosure = disclose(self.terms, net.roster, sharing, self.division, bool(periods))
         return Profiled(columns, correlated, correlation, facts, self.notes, disclosure, None)
 
     def _exchange_offers(self) -> dict[str, Offer]:
@@ -171,7 +175,11 @@ class _Profiler:
         listed = [
             shared_name(c.name, places[c.name], self.share) for c in self.numbers if shares and net.is_active
         ]
-        offers = {net.name: Offer(shares, len(self.columns), len(self.numbers), listed)}
+        offers = {
+            net.name: Offer(
+                shares, self.terms.allow_small_batches, len(self.columns), len(self.numbers), listed
+            )
+        }
         if not net.is_active:
             net.active.send(OFFERS, offers)
             told = net.active.recv(OFFERS)
@@ -183,8 +191,8 @@ class _Profiler:
                 raise peer.broke_protocol("it made an offer for another party")
             offers |= told
             if shares and not self.terms.allow_small_batches:
-                people = len(np.unique(self.division.common.ids(self.division.train)))
-                counts.check_equations(peer.peer, told[peer.peer].columns * (self.terms.bins + 1), people)
+                equations = told[peer.peer].columns * (self.terms.bins + 1)
+                counts.check_equations(peer.peer, equations, self.division.common.ids(self.division.train))
         net.broadcast(OFFERS, offers)
         return offers
 
@@ -224,8 +232,9 @@ class _Profiler:
                 raise InputError(
                     f"{self.table.source}: the profiled rows all have one label. Bring others too."
                 )
-            each = (binning.count_events(bins.astype(np.int64), values, size) for bins in own.T)
-            found[active] = np.array([binning.without_pure_bins(one) for one in each])
+            found[active] = np.array(
+                [binning.own_counts(bins, values.astype(np.int64), size) for bins in own.T]
+            )
         offers = {name: self.offers[name] for name in net.roster.passives}
         viewers = {
             name: [name] * self.offers[active].shares + [active] * offer.shares
@@ -237,9 +246,8 @@ class _Profiler:
 
     def _correlate(self, pair: Pair) -> tuple[dict[str, float], list[str], Floats]:
         """This party's VIFs; the parties whose correlations it may see; and those."""
-        net, roster, widths = (
+        net, widths = (
             self.net,
-            self.net.roster,
             {name: offer.numbers for name, offer in self.offers.items()},
         )
         x = np.empty((len(self.everyone), len(self.numbers)))
@@ -249,11 +257,28 @@ class _Profiler:
             values = np.where(known, values / max(np.abs(values[known]).max(), 1e-300), 0)
             x[:, place] = np.where(known, values - values[known].mean(), 0)
         x /= np.maximum(x.std(axis=0), 1e-300)
-        if not 0 < sum(widths.values()) <= gram.MAX_COLUMNS:
-            self.notes += [
-                f"Correlations across parties take {gram.MAX_COLUMNS} numbers at most, and are left out."
-            ] * any(widths.values())
-            return {}, [net.name], x.T @ x / len(x)
+        total, people = sum(widths.values()), self.division.common.people
+        accepts_few = all(offer.accepts_few for offer in self.offers.values())
+        if total > gram.MAX_COLUMNS:
+            self.notes.append(
+                f"VIFs and correlations across parties take {gram.MAX_COLUMNS} numbers at most."
+            )
+        elif people < QUIET_ROWS_PER_UNIT * total and not accepts_few:
+            self.notes.append(
+                "VIFs and correlations across parties are left out: "
+                f"with {total} numbers and only {people:,} "
+                "people, they could be solved for a partner's values. Drop columns, "
+                "or let every party accept "
+                "that with allow_small_batches = true."
+            )
+        elif total:
+            return self._correlate_jointly(pair, x, widths)
+        return {}, [net.name], x.T @ x / len(x)
+
+    def _correlate_jointly(
+        self, pair: Pair, x: Floats, widths: dict[str, int]
+    ) -> tuple[dict[str, float], list[str], Floats]:
+        net, roster = self.net, self.net.roster
         joint, sharing = (
             gram.Gram.of(pair, x, widths),
             [name for name, offer in self.offers.items() if offer.shares],
@@ -289,17 +314,18 @@ class _Profiler:
         )
 
     def _share(
-        self, own: list[ColumnProfile], counted: dict[str, Integers]
+        self, own: list[ColumnProfile], counted: dict[str, Integers], periods: tuple[Indices, ...]
     ) -> dict[str, list[ColumnProfile]]:
         net = self.net
         if not net.is_active and self.offers[net.name].shares:
-            named = "names" in self.share
+            named, people = "names" in self.share, min((len(np.unique(rows)) for rows in periods), default=0)
             told = [
                 replace(
                     each,
                     name=shared_name(each.name, place, self.share),
                     bins=each.bins if named else [f"bin {k + 1}" for k in range(len(each.bins))],
                     events=None,
+                    psi=shared_drift(each.psi, people, self.share),
                 )
                 for place, each in enumerate(own)
             ]
@@ -323,70 +349,3 @@ def _with_counts(column: ColumnProfile, found: Integers) -> ColumnProfile:
         for place in range(len(found))
     ]
     return replace(column, bins=bins, rows=found.sum(axis=1).tolist(), events=found[:, 1].tolist())
-
-
-def disclose(
-    terms: Terms, roster: Roster, offers: dict[str, Offer], division: Division, has_periods: bool
-) -> Disclosure:
-    active, sharing = f'"{roster.active}"', [name for name in roster.passives if offers[name].shares]
-    facts = disclose_alignment(terms, roster, division.common.method)
-    facts += disclose_division(roster, division.told, division.common.has_repeats)
-    facts += [
-        Fact(
-            EVERYONE,
-            "Which common rows have a label"
-            + ", and which lie in each period." * has_periods
-            + "." * (not has_periods),
-        ),
-        Fact(
-            EVERYONE,
-            "Whether each party shares statistics, and how many columns and numbers it has. "
-            "The VIF of each of "
-            "its own numbers, which says how well all parties' other numbers together predict that one. "
-            "Where "
-            "a partner has a single number, that tells the size of their correlations.",
-        ),
-    ]
-    if offers[roster.active].shares:
-        facts += counts.disclose(roster)
-        text = (
-            f"The correlation of each of its numbers with each of {active}, named if that party shares names."
-        )
-        facts += [Fact(learns(name), text) for name in roster.passives]
-    else:
-        facts.append(
-            Fact(
-                Topic.LABELS,
-                f"{active} does not share statistics, so nothing that depends on a label's value is opened "
-                "to a partner.",
-            )
-        )
-    if sharing:
-        facts.append(
-            Fact(
-                Topic.COLUMNS,
-                f"{active} learns statistics of each column of {names(sharing)}. "
-                'Taking "statistics" out of their share closes that.',
-            )
-        )
-        facts += active_learns(
-            roster,
-            f"For each column of {names(sharing)}: its kind, its share of missing values, its stability and "
-            "VIF, the rows of each class in each bin, and its correlation with every number of a party that "
-            "shares, or of its own. Where names are shared too, "
-            "the column's name and the edges or categories "
-            "of its bins.",
-        )
-        facts += limits(
-            f"{active} chooses its labels and its numbers. With a rare class, or a number that singles out a "
-            "row, the counts and correlations tell it something of those rows' columns."
-        )
-    else:
-        facts.append(
-            Fact(
-                Topic.COLUMNS,
-                f"No partner shares statistics, so {active} learns of their columns only their number, "
-                "and what its own VIFs tell.",
-            )
-        )
-    return Disclosure.of("Who learns what: a profile", facts + limits(*trust(roster)))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from parties.data import Table
+from parties.data.vectors import Rows
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, Json, Message, Network, Roster
 from vfl.objectives.losses import Floats
@@ -47,6 +48,7 @@ class Division:
     unlabelled: Indices
     told: RowTerms
     edges: tuple[int, ...]  # in `train`, of batches that an earlier run has settled
+    basis: Indices  # the rows that preprocessing learns from, with no label. All folds have the same.
 
     @property
     def labelled(self) -> Indices:
@@ -66,7 +68,9 @@ class Division:
             held, sizes = slice(edges[fold[0]], edges[fold[-1] + 1]), np.delete(np.diff(edges), fold)
             kept = (0, *np.cumsum(sizes).tolist()) if batches else ()
             train, validation = np.delete(self.train, held), self.train[held]
-            found.append(Division(self.common, train, validation, self.unlabelled, self.told, kept))
+            found.append(
+                Division(self.common, train, validation, self.unlabelled, self.told, kept, self.basis)
+            )
         return found
 
 
@@ -99,10 +103,10 @@ def divide(net: Network, table: Table, common: RowSet, terms: Terms) -> Division
         told = net.active.recv(ROW_TERMS)
     if told.is_chosen:
         held = _share_flags(net, HELD_OUT, held, np.arange(len(usable)))
-    return Division(common, usable[~held], usable[held], np.flatnonzero(~labelled), told, ())
+    return Division(common, usable[~held], usable[held], np.flatnonzero(~labelled), told, (), usable[~held])
 
 
-def row_weights(table: Table, rows: Indices) -> Floats | None:
+def row_weights(table: Table, rows: Rows) -> Floats | None:
     weights = table.row_columns.weights(rows)
     if weights is not None and len(weights) and not weights.any():
         raise InputError(f"{table.source}: a whole set of rows has the weight 0. Check weight_column.")

@@ -44,6 +44,5 @@ def with_repeats(net: Network, table: Table, alignment: psi.Alignment) -> Reveal
     arrays: dict[str, Any] = {
         name: array[numbers] for name, array in vars(alignment).items() if isinstance(array, np.ndarray)
     }
-    return row_set(
-        replace(alignment, **arrays | ({} if positions is None else {"positions": positions})), numbers
-    )
+    arrays |= {} if positions is None else {"positions": positions}
+    return row_set(replace(alignment, **arrays), numbers)

@@ -168,7 +168,9 @@ def common_rows(
                 "other classes, or lower validation_fraction."
             )
     if settled.preprocessor is None:
-        preprocessor = Preprocessor.fit(table, train, Rarity() if session.resumes_format_1 else rarity)
+        preprocessor = Preprocessor.fit(
+            table, division.common.places(division.basis), Rarity() if session.resumes_format_1 else rarity
+        )
     else:
         preprocessor = Preprocessor.from_json(settled.preprocessor)
         preprocessor = preprocessor if session.spec.init else dataclasses.replace(preprocessor, unused=())

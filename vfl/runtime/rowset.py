@@ -33,6 +33,11 @@ class RowSet(ABC):
     def places(self, rows: Indices | slice = slice(None)) -> Indices:
         """Where some common rows lie in this party's table."""
 
+    @property
+    def people(self) -> int:
+        """The number of different IDs."""
+        return len(np.unique(self.ids(np.arange(len(self)))))
+
     def ids(self, rows: Indices) -> Indices:
         """For some common rows, a number for each one's ID. They rise with the rows."""
         return rows

@@ -12,6 +12,14 @@ from vfl.objectives.binning import Integers
 from vfl.objectives.losses import Floats
 
 REASONS_OF_A_PARTY = 3
+FEWEST_FOR_DRIFT = 200  # people; the index of a few would tell their bins
+
+DRIFT = (
+    'Of a partner that lists "drift" under share: the stability index of each column, to two decimals, where '
+    f"it is of {FEWEST_FOR_DRIFT} people or more. "
+    "Indices of many sets that differ by one row could still tell "
+    "that row's bins."
+)
 
 
 @dataclass(frozen=True)
@@ -71,3 +79,7 @@ def offer_reasons(net: Network, own: Reasons | None) -> dict[str, Reasons]:
 
 def shared_name(column: str, place: int, share: Sequence[str], party: str = "") -> str:
     return column if "names" in share else f"{party} column {place + 1}".lstrip()
+
+
+def shared_drift(index: float | None, people: int, share: Sequence[str]) -> float | None:
+    return round(index, 2) if index is not None and "drift" in share and people >= FEWEST_FOR_DRIFT else None

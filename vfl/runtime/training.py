@@ -119,7 +119,8 @@ def _fit(family: Family, session: TrainingSession) -> Fitted:
     fitted = family.train(session)
     if trials and spec.terms.folds:
         with session.stage("cross_validation"):
-            details["cross_validation"] = trials.cross_validate(fitted, session.spec.terms, session.settled)
+            details["cross_validation"] = trials.cross_validate(fitted, session.spec.terms)
+    session.facts += trials.further_facts(fitted.disclosure) if trials else []
     return replace(fitted, details=fitted.details | details)
 
 

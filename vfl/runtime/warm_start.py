@@ -28,9 +28,11 @@ def check_init(spec: TrainSpec, roster: Roster) -> None:
         raise InputError(
             f'The monotone of "{spec.party.name}" is not that of init. Put it back, or start afresh.'
         )
-    if before.opens_final_weights and "updates" not in spec.party.spec.share:
+    if (
+        before.opens_final_weights or terms.level.opens_final_weights
+    ) and "updates" not in spec.party.spec.share:
         raise InputError(
-            f"At {before.name}, weights that are opened before and after give away the update, which speaks "
+            f"At P3, weights that are known before and after a run give away the update, which speaks "
             f'of the new rows. If "{spec.party.name}" accepts that, add "updates" to its share. Otherwise '
             "start afresh."
         )

@@ -1,8 +1,10 @@
 """A party's own columns in bins, and what the bins' counts say. Nothing here is sent."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from parties.data import Binned, Preprocessor, Table, Target
 from parties.data.parse.columns import Column
@@ -63,9 +65,19 @@ def events_of(target: Target, y: Labels) -> tuple[Integers, str]:
     return (y == chosen).astype(np.int64), f"the class {target.classes[chosen]}"
 
 
-def count_events(bins: Integers, events: Integers, size: int) -> Integers:
+def count_events(bins: Rows, events: Integers, size: int, weights: Floats | None = None) -> NDArray[Any]:
     """(size, 2): each bin's rows without and with an event."""
-    return np.bincount(2 * bins + events, minlength=2 * size).reshape(size, 2)
+    return np.bincount(2 * bins.astype(np.int64) + events, weights, 2 * size).reshape(size, 2)
+
+
+def own_counts(bins: Rows, events: Integers, size: int, weights: Floats | None = None) -> NDArray[Any]:
+    """The label holder's merged counts. Bins merge by their rows, which then count by their weights."""
+    counted = slice(None) if weights is None else weights > 0
+    merged = without_pure_bins(count_events(bins[counted], events[counted], size))
+    if weights is None:
+        return merged
+    closed = np.flatnonzero(merged.any(axis=1))
+    return count_events(closed[np.searchsorted(closed, bins)], events, size, weights)
 
 
 def without_pure_bins(counts: Integers) -> Integers:
@@ -93,7 +105,7 @@ def monotone(binned: Binned, counts: Integers, direction: int) -> tuple[Binned, 
         (counts[:, 1] / rows)[:ordered], weights=rows[:ordered], increasing=direction > 0
     )
     into = np.searchsorted(rates.blocks, np.arange(len(counts)), side="right") - 1
-    merged = np.zeros((into[-1] + 1, 2), np.int64)
+    merged = np.zeros((into[-1] + 1, 2), counts.dtype)
     np.add.at(merged, into, counts)
     return binned.merged(into), merged
 

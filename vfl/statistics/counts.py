@@ -60,8 +60,13 @@ def class_counts(
     return found
 
 
-def check_equations(party: str, equations: int, rows: int) -> None:
-    """Run by the label holder, before it lets `party` learn counts."""
+def check_equations(party: str, equations: int, ids: Integers) -> None:
+    """Run by the label holder, before it lets `party` learn counts of rows with these IDs."""
+    if (rows := len(np.unique(ids))) < len(ids):
+        raise InputError(
+            f'With many rows for an ID, class counts could show "{party}" the labels of one person. Take '
+            '"statistics" out of share, or accept the risk with allow_small_batches = true.'
+        )
     if rows < LEAST_ROWS_PER_UNIT * equations:
         raise InputError(
             f'Class counts would give "{party}" up to {equations:,} exact equations in the labels of only '

@@ -26,6 +26,11 @@ CORRELATIONS = Message("opened_correlations", ACTIVE | PASSIVE, ACTIVE | PASSIVE
 
 MAX_COLUMNS = 256  # of all parties together
 
+ITERATES = (
+    "A variance is opened twice, from the last two steps of an inversion. The two agree unless columns of "
+    "different parties all but repeat each other, and then tell a party how much each of its own takes part."
+)
+
 _BITS, _LENGTH_BITS = 15, 5  # a column of Q is 2⁵ long, so no entry is larger, however many rows there are
 _ITERATIONS = 16  # each doubles X along a flat direction, so its entries stay under 2¹⁶
 _SETTLED = 0.005  # the most that the last iteration may still change a variance
@@ -93,7 +98,10 @@ class Gram:
         return np.where(is_sound, last * lengths**2, np.inf)
 
     def correlations(self, seen: Mapping[str, Sequence[str]]) -> Floats | None:
-        """Opens to each party in `seen` the correlations among the columns of the parties listed for it."""
+        """Opens to each party in `seen` the correlations among the columns of the parties listed for it.
+
+        A passive party gets only those that one of its own columns is part of. The others are NaN.
+        """
         pair, mpc, places = self.pair, self.pair.mpc, _places(self.widths)
         deviations = np.sqrt(np.maximum(np.diag(self.moments), 1e-300))[:, None]
         loadings = _diagonal_blocks(pair, self.moments @ self.basis / deviations, self.widths, self.widths)
@@ -103,7 +111,11 @@ class Gram:
         opened = {}
         for viewer, names in seen.items():
             chosen = np.concatenate([np.arange(places[name].start, places[name].stop) for name in names])
-            opened[viewer] = pair.reveal(CORRELATIONS, found[np.ix_(chosen, chosen)], viewer)
+            is_own = (places[viewer].start <= chosen) & (chosen < places[viewer].stop)
+            rows = is_own | (viewer == pair.net.roster.active)
+            if (values := pair.reveal(CORRELATIONS, found[np.ix_(chosen[rows], chosen)], viewer)) is not None:
+                opened[viewer] = matrix = np.where(np.eye(len(chosen)), 1.0, np.nan)
+                matrix[:, rows], matrix[rows] = values.T, values
         return opened.get(pair.net.name)
 
 

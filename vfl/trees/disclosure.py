@@ -57,13 +57,18 @@ def _summary(terms: BoostTerms, roster: Roster) -> list[Fact]:
 _ACTIVE = (
     "How many columns each passive party has, which hold categories or are monotone, and in which direction, "
     "and how many bins each has, which for a column of few values is their number. It "
-    "learns no column's name, threshold or category.",
+    "learns no column's name, threshold or category, unless that is shared.",
     "For each node that may be split, and each bin of those columns, in the order of their values: how many "
     "sampled rows it holds, and the sums of their gradients and hessians. It knows every row's gradient, so "
     "it can tell which rows are in a bin that holds few, and which have missing values.",
     "Each split's column and bins, and the side that every training and validation row of its node takes.",
     "For every row that it scores: the prediction, and the side that the row takes at each passive party's "
-    "splits, except those that the same party's higher splits keep it from.",
+    "splits, except those that the same party's higher splits keep it from. "
+    "A run that starts from an earlier model "
+    "scores its training and validation rows first.",
+    'If the parties explain scores, of a passive party that lists "reasons" under share: '
+    "the texts of its reasons, "
+    "and which of its columns make up each.",
 )
 
 

@@ -13,7 +13,8 @@ _OWN = {
 }
 _FOLDER = (
     "Its model folder holds a share of the trained weights, which alone is uniformly random. Beside it, in "
-    "the clear, lie its own preprocessing (column statistics and category names), any frozen encoder, and "
+    "the clear, lie its own preprocessing (column statistics and category names, "
+    "and in a scorecard any weights of evidence, which follow from the labels), any frozen encoder, and "
     "its report."
 )
 _SHARED_ACTIVE = (
@@ -22,7 +23,9 @@ _SHARED_ACTIVE = (
     "model (in linear aggVFL, with one prediction for each column), and then what predictions show at P3.",
 )
 _SHARED_PASSIVE = (
-    f"Nothing more, but that the run stops if training overflowed: all that it receives is masked. {_FOLDER}"
+    "Nothing more than is said here, but that the run stops if training overflowed: "
+    "all else that it receives is masked. "
+    f"{_FOLDER}"
 )
 _LIMITS = {
     "gradients": (
@@ -94,11 +97,13 @@ def _summary(opened: str, roster: Roster, proviso: str) -> list[Fact]:
             f"From final weights, {passives} can tell how their own columns relate to the labels, and so "
             "guess labels as well as those columns predict them, or better where rows are few for each "
             'weight. level = "P4" closes that.',
-            f"{active} is shown no embedding and no gradient. Its final weights say something of all rows "
+            f"In training, {active} is shown no embedding and no gradient. "
+            "Its final weights say something of all rows "
             'together, which level = "P4" closes.',
         ),
         "nothing": (
-            f"No label is shown to {passives}, nor a gradient, a weight or a metric: only which rows have a "
+            f"No label is shown to {passives}, nor a gradient, a weight or a metric. "
+            "Training shows only which rows have a "
             "label, the kind of task and the number of classes.",
             f"{active} is shown no embedding, gradient or weight.",
         ),
