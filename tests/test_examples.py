@@ -80,3 +80,16 @@ def test_three_parties_beat_the_clinic_alone(tmp_path):
 def test_mnist_halves_reach_97_percent(shared_data, tmp_path):
     output = run("mnist_halves.py", tmp_path, shared_data / "mnist.npz")
     assert float(re.search(r"test accuracy (\S+)", output)[1]) >= 0.97
+
+
+@pytest.mark.slow
+def test_the_scorecard_goes_from_two_tables_to_its_report(shared_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("CREDIT_CSV", str(shared_data / "credit_default.csv.gz"))
+    checks = """
+        assert evaluation.metrics["auc"] > max(0.755, evaluation.alone["auc"] + 0.1), evaluation
+        assert explained.nsmallest(5, "points")["reason_1"].eq("Late payments").all()
+    """
+    assert {"text/html", "image/png"} <= run_notebook("scorecard.ipynb", tmp_path, monkeypatch, checks)
+    assert "Points of bank" in (tmp_path / "report" / "report.html").read_text()
+    cells = nbformat.read(EXAMPLES / "scorecard.ipynb", as_version=4).cells
+    assert all(cell.outputs for cell in cells[2:] if cell.cell_type == "code")

@@ -83,7 +83,7 @@ def _counts(
     if net.is_active:
         columns = {peer.peer: peer.recv(COLUMNS).get(peer.peer, 0) for peer in net.passives}
         for name, count in () if terms.allow_small_batches else columns.items():
-            counts.check_equations(name, count * size * (terms.folds or 1), rows.common.ids(rows.train))
+            counts.check_equations(name, count * size * (terms.folds or 1), rows.common.ids(rows.basis))
         net.broadcast(COLUMNS, columns)
     else:
         net.active.send(COLUMNS, {net.name: bins.shape[1]})

@@ -20,7 +20,7 @@ from vfl.plan.handshake import shake_hands
 
 READY = Message("ready", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
 
-_READERS = ("predict", "serve")  # the commands that need not write in the folder
+_READERS = ("predict", "serve", "evaluate")  # the commands that need not write in the folder
 
 
 @dataclass(frozen=True)
