@@ -19,7 +19,10 @@ def test_a_stored_model_explains_and_evaluates_as_it_did(tmp_path, name):
     stored, found = pd.read_csv(folder / "explained.csv"), model.explain(rows)
     assert list(found) == list(stored)
     assert np.allclose(
-        found[numbers := stored.select_dtypes("number").columns].astype(float), stored[numbers], atol=1e-4, equal_nan=True
+        found[numbers := stored.select_dtypes("number").columns].astype(float),
+        stored[numbers],
+        atol=1e-4,
+        equal_nan=True,
     )
     assert found["reason_1"].fillna("").tolist() == stored["reason_1"].fillna("").tolist()
     assert set(model.evaluate(rows).stability["column"]) == {"score", "income", "age", "region"}

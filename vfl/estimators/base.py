@@ -18,7 +18,7 @@ from parties.party import Holder, Party
 from parties.runners import Observer, Program, Runner, Threads
 from vfl.compat.families import ReleasedEstimator
 from vfl.estimators.fitted import FittedModel, by_name, defense_classes
-from vfl.estimators.parameters import Parameters, Settings
+from vfl.estimators.parameters import Settings
 from vfl.estimators.progress import Warnings, watch
 from vfl.levels import LEVELS
 from vfl.methods import METHODS
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from vfl.plan.disclosure import Disclosure
 
 
-class Estimator(Parameters, FittedModel, ReleasedEstimator):
+class Estimator(FittedModel, ReleasedEstimator):
     """The base of every kind of model. Parameters are stored as given, and checked by `fit`.
 
     After `fit`: `metrics_` and `baseline_` (the active party alone) on the validation rows, `history_` with

@@ -20,7 +20,7 @@ from parties.net.view import View
 from parties.party import ActiveParty, Holder, Party, PassiveParty
 from parties.runners import Program, Runner, Threads
 from parties.runners.local import LocalRunner
-from vfl.estimators.parameters import not_fitted
+from vfl.estimators.parameters import Parameters, not_fitted
 from vfl.estimators.progress import watch
 from vfl.objectives.decisions import check_threshold
 from vfl.plan.terms import Terms
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 NewData = Mapping[str, Any] | Iterable[Party]  # each party's table by its name, or party objects
 
 
-class FittedModel:
+class FittedModel(Parameters):
     """The half of an `Estimator` that uses its trained parts."""
 
     terms_: Terms
@@ -193,7 +193,7 @@ class FittedModel:
         observed = model._observe(data, segment, runner, progress, record)
         if record:
             self.prediction_views_ = model.prediction_views_
-        return Evaluation(model._own_part(), observed, self._variables())
+        return Evaluation(model._own_part(), observed, self._variables(), self.parameter_names())
 
     def score(self, data: NewData, **options: Any) -> float:
         """The accuracy, or in regression R², as in scikit-learn. It takes the options of `evaluate`."""

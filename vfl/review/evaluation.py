@@ -123,13 +123,17 @@ def _data(e: Measurements, decisions: Decisions) -> dict[str, object]:
 
 def _terms(e: Measurements) -> dict[str, object]:
     """Those that are set; of the alignment's many, its method."""
-    values = {key: json.loads(text) for key, text in flat(e.part.terms).items()}
-    found = {
-        k: str(v) for k, v in values.items() if v and (k == "align.method" or not k.startswith("align."))
-    }
     keys = ("validation_column", "time_column", "validation_from", "monotone", "share")
-    own = {key: str(value) for key in keys if (value := e.part.reading.get(key))}
-    return found | {"epochs": e.part.report["epochs"]} | own
+    own = {key: e.part.reading[key] for key in keys if key in e.part.reading}
+    values = {
+        key: json.loads(text)
+        for key, text in flat(e.terms | own | {"epochs": e.part.report["epochs"]}).items()
+    }
+    return {
+        key: json.dumps(value, ensure_ascii=False).strip('"')
+        for key, value in values.items()
+        if value not in (None, []) and (key == "align.method" or not key.startswith("align."))
+    }
 
 
 def _quality(e: Measurements) -> pd.DataFrame:
@@ -141,6 +145,8 @@ def _quality(e: Measurements) -> pd.DataFrame:
     table = pd.DataFrame(
         {name: metrics for name, metrics in found.items() if metrics}, list(e.metrics), dtype=float
     )
+    if Decisions.of(e.part).threshold is not None:  # training measured accuracy at 0.5
+        table.loc["accuracy", ~table.columns.str.startswith("these")] = np.nan
     return table.rename(index=_NAMES).rename_axis("metric")
 
 

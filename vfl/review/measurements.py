@@ -1,6 +1,6 @@
 """The metrics and tables of an evaluation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -36,8 +36,15 @@ class Measurements:
         rows: how many were `read`, `matched` and `labelled`.
     """
 
-    def __init__(self, part: PartyModel, observed: Observed, variables: Mapping[str, pd.DataFrame]) -> None:
+    def __init__(
+        self,
+        part: PartyModel,
+        observed: Observed,
+        variables: Mapping[str, pd.DataFrame],
+        parameters: Sequence[str],
+    ) -> None:
         self.part, self.observed, self.variables, self.party = part, observed, variables, part.name
+        self.terms = {name: part.terms[name] for name in parameters if name in part.terms}
         self.metrics: Metrics = {}
         self.alone: Metrics = {}
         self.lift = self.calibration = self.confusion = self.residuals = self.segments = pd.DataFrame()

@@ -53,7 +53,7 @@ def cell(value: object) -> str:
         return str(value)
     if isinstance(value, int) or 1000 <= abs(value) < 1e15:
         return f"{value:,.0f}"
-    return f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:.4g}" if abs(value) >= 1 else f"{value:.3f}"
+    return f"{value:.2g}" if 0 < abs(value) < 0.001 or abs(value) >= 1e15 else f"{value:.3f}"
 
 
 def records(frame: Any) -> list[dict[str, object]]:
