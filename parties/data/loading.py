@@ -49,6 +49,8 @@ def load(
     else:
         wanted, left_out = _prediction_columns(source, preprocessor), {}
     keyed = _row_positions(source, spec, label, required=to_train)
+    if preprocessor and to_train and not preprocessor.block:
+        _check_same_features(source, spec, label, preprocessor, set(keyed.values()))
     wanted |= {p: (source.header.names[p], kind_of(key, spec)) for key, p in keyed.items()}
     missing = MissingValues(spec)
     collectors = {
@@ -107,6 +109,24 @@ def _row_positions(source: Source, spec: TableSpec, label: int | None, *, requir
         weight = spec.weight_column
         named = {"weight_column": weight} if label is not None and weight and header.matches(weight) else {}
     return {key: header.find(name, f"{key} names") for key, name in named.items()}
+
+
+def _check_same_features(
+    source: Source, spec: TableSpec, label: int | None, earlier: Preprocessor, keyed: set[int]
+) -> None:
+    """A model that is trained further keeps its columns, whatever the table and its keys now offer."""
+    header, offered = source.header, _training_columns(source, spec, label)[0].keys() - keyed
+    for encoder in earlier.needed:
+        if offered.isdisjoint(header.matches(encoder.name)):
+            raise InputError(
+                f"{source.name}: init uses {quoted(encoder.name)}, which is now dropped or has another role. "
+                "Keep it as a feature, or start afresh."
+            )
+    known = {position for step in earlier.steps for position in header.matches(step.name)}
+    for position in sorted(offered - known):
+        source.notes.append(
+            f"Left out {quoted(header.names[position])}: init was trained without it. Start afresh to use it."
+        )
 
 
 def _check_named(table: Table) -> None:

@@ -1,0 +1,25 @@
+"""What a modeller gets wrong, or brings in an unusual form."""
+
+import pytest
+
+import vfl
+from tests.modelling.lenders import book, deal
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*steps", "ignore:.*stop far short", "ignore:.*chance")
+
+
+def quick(**terms):
+    return vfl.AggVFL(level="P1", epochs=2, baseline=False, standard_errors=False, **terms)
+
+
+def test_a_warm_start_keeps_the_earlier_columns_and_says_so():
+    frame = book(300)
+    earlier = quick().fit(deal(frame))
+    for keys in ({"drop": ["age"]}, {"weight_column": "age"}):
+        with pytest.raises(vfl.InputError, match='init uses "age"'):
+            quick().fit(deal(frame, bank=keys), init=earlier)
+    more = {"bank": ["income", "age", "region"], "telco": ["arrears", "spend", "tenure", "w"]}
+    with pytest.warns(UserWarning, match='Left out "w": init was trained without it'):
+        quick().fit(deal(frame, more), init=earlier)
+    later = quick().fit(deal(frame, bank={"weight_column": "w"}), init=earlier)
+    assert not any("Left out" in text for text in later.report_["warnings"])
