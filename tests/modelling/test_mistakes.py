@@ -23,3 +23,9 @@ def test_a_warm_start_keeps_the_earlier_columns_and_says_so():
         quick().fit(deal(frame, more), init=earlier)
     later = quick().fit(deal(frame, bank={"weight_column": "w"}), init=earlier)
     assert not any("Left out" in text for text in later.report_["warnings"])
+
+
+def test_weights_that_leave_one_class_are_refused():
+    frame = book(300).assign(w=lambda f: f["y"])
+    with pytest.raises(vfl.InputError, match="weigh more than 0 all have one label"):
+        quick().fit(deal(frame, bank={"weight_column": "w"}))

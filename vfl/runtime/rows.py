@@ -184,6 +184,11 @@ def common_rows(
         validation_weights=row_weights(table, validation),
     )
     if target and y_train is not None:
+        if rows.weights is not None and np.ptp(y_train[rows.weights > 0]) == 0:
+            raise InputError(
+                f"{table.source}: the training rows that weigh more than 0 all have one label. "
+                "Check weight_column."
+            )
         session.warn(own_leaks(preprocessor, table, train, target, y_train))
     if refine and settled.preprocessor is None:
         with net.phase("prepare"):
