@@ -29,3 +29,12 @@ def test_weights_that_leave_one_class_are_refused():
     frame = book(300).assign(w=lambda f: f["y"])
     with pytest.raises(vfl.InputError, match="weigh more than 0 all have one label"):
         quick().fit(deal(frame, bank={"weight_column": "w"}))
+
+
+@pytest.mark.parametrize(
+    ("grid", "words"),
+    [(None, "A grid has"), (["epochs"], "A grid has"), ({"threshold": [0.2, 0.5]}, "does not change")],
+)
+def test_a_grid_that_cannot_be_searched_is_refused(grid, words):
+    with pytest.raises(vfl.InputError, match=words):
+        vfl.search(quick(), deal(book(50)), grid)

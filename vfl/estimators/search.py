@@ -27,6 +27,8 @@ MAX_CANDIDATES = 64
 
 # These settle the rows, or what may be opened, or are no terms.
 _FIXED = ("level", "align", "id_format", "validation_fraction", "folds", "task", "head")
+# These act on the scores after the metrics are taken, so every candidate would tie.
+_AFTERWARDS = ("threshold", "calibration", "base_score", "base_odds", "points_to_double")
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,14 @@ def search(
 
 
 def _settings(grids: Sequence[Grid]) -> list[Settings]:
+    if not isinstance(grids, Sequence) or not all(isinstance(grid, Mapping) for grid in grids):
+        raise InputError('A grid has lists of values by parameter, as in {"epochs": [10, 30]}. Give one.')
     for name, values in (item for grid in grids for item in grid.items()):
+        if name in _AFTERWARDS:
+            raise InputError(
+                f"{name} does not change the metrics that a search compares. Set it on the model, and "
+                "compare with evaluate."
+            )
         if name.partition("__")[0] in _FIXED:
             raise InputError(
                 f"A search cannot vary {name}. Set it on the model, and fit once for each value."
