@@ -1,5 +1,6 @@
 """What a modeller gets wrong, or brings in an unusual form."""
 
+import pandas as pd
 import pytest
 
 import vfl
@@ -38,3 +39,14 @@ def test_weights_that_leave_one_class_are_refused():
 def test_a_grid_that_cannot_be_searched_is_refused(grid, words):
     with pytest.raises(vfl.InputError, match=words):
         vfl.search(quick(), deal(book(50)), grid)
+
+
+def test_split_table_takes_several_id_columns_and_repeated_ids():
+    frame = book(300)
+    frame, columns = pd.concat([frame, frame[:50].assign(age=30)]), {"a": ["age"], "b": ["spend"]}
+    keys = {"label_column": "y", "columns": columns, "id_column": ["id", "region"]}
+    parties = vfl.split_table(frame, **keys, options={"a": {"duplicates": "keep"}})
+    assert [len(party.data) for party in parties] == [350, 300]
+    assert (quick().fit(parties).predict(parties)["status"] == "ok").all()
+    with pytest.raises(vfl.InputError, match="Pass them to split_table itself"):
+        vfl.split_table(frame, **keys, options={"a": {"id_column": "id"}})
