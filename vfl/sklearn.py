@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
+from parties.errors import InputError
 from parties.party import Party
 from vfl.analysis.levels import with_dealer_if_needed
 from vfl.estimators.base import Estimator
@@ -59,8 +60,10 @@ class _Vertical(BaseEstimator):  # type: ignore[misc]
 
     def _parties(self, x: Any, more: dict[str, NDArray[Any]]) -> list[Any]:
         frame = pd.DataFrame(x).infer_objects().reset_index(drop=True)
+        if not isinstance(self.columns, Mapping):
+            raise InputError('Give the columns by party, as in columns={"a": [...], "b": [...]}.')
         columns = {
-            name: [str(c if c in frame or not isinstance(c, int) else frame.columns[c]) for c in listed]
+            name: [_name(frame, c) for c in ([listed] if isinstance(listed, str | int) else listed)]
             for name, listed in self.columns.items()
         }
         options = dict(self.options or {})
@@ -70,6 +73,14 @@ class _Vertical(BaseEstimator):  # type: ignore[misc]
         return split_table(
             frame.rename(columns=str).assign(**more), label_column=_LABEL, columns=columns, options=options
         )
+
+
+def _name(frame: pd.DataFrame, column: str | int) -> str:
+    if column in frame or not isinstance(column, int | np.integer):
+        return str(column)
+    if not -frame.shape[1] <= column < frame.shape[1]:
+        raise InputError(f"X has {frame.shape[1]} columns, so none is at position {column}. Count from 0.")
+    return str(frame.columns[column])
 
 
 class VerticalClassifier(ClassifierMixin, _Vertical):  # type: ignore[misc]

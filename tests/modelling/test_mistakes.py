@@ -1,5 +1,6 @@
 """What a modeller gets wrong, or brings in an unusual form."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -50,3 +51,12 @@ def test_split_table_takes_several_id_columns_and_repeated_ids():
     assert (quick().fit(parties).predict(parties)["status"] == "ok").all()
     with pytest.raises(vfl.InputError, match="Pass them to split_table itself"):
         vfl.split_table(frame, **keys, options={"a": {"id_column": "id"}})
+
+
+def test_an_adapter_takes_columns_in_any_form_or_names_the_fault():
+    frame = book(300)
+    adapter = vfl.sklearn.VerticalClassifier(quick(), {"a": "income", "b": np.arange(4, 6)})
+    assert list(adapter.fit(frame, frame["y"]).model_.coefficients("b").index)[-1] == "spend"
+    for columns, words in (({"a": [1], "b": [40]}, "position 40"), ([[1], [2]], "by party")):
+        with pytest.raises(vfl.InputError, match=words):
+            adapter.set_params(columns=columns).fit(frame, frame["y"])
