@@ -60,3 +60,10 @@ def test_an_adapter_takes_columns_in_any_form_or_names_the_fault():
     for columns, words in (({"a": [1], "b": [40]}, "position 40"), ([[1], [2]], "by party")):
         with pytest.raises(vfl.InputError, match=words):
             adapter.set_params(columns=columns).fit(frame, frame["y"])
+
+
+def test_a_profile_of_flags():
+    frame = book(300).assign(owner=lambda f: f["age"] > 45, ticked=lambda f: np.where(f["w"] > 2, 7, np.nan))
+    found = vfl.profile(deal(frame, {"bank": ["owner", "ticked"], "telco": ["spend"]}))["bank"]
+    assert found.columns["vif"].isna().tolist() == [False, True]
+    assert {text.removesuffix(", missing") for text in found.bins["bin"][:2]} == {"false", "true"}

@@ -287,7 +287,9 @@ class _Profiler:
         seen = {name: [*[roster.active] * (roster.active in sharing), name] for name in roster.passives}
         seen[roster.active] = list(dict.fromkeys([roster.active, *sharing]))
         opened = joint.correlations({name: parties for name, parties in seen.items() if parties[1:]})
-        own = dict(zip((column.name for column in self.numbers), inflation, strict=True))
+        # A column of one value and blanks has no variance to inflate.
+        each = zip(self.numbers, inflation, x.any(axis=0), strict=True)
+        own = {column.name: vif for column, vif, varies in each if varies}
         return own, seen[net.name], x.T @ x / len(x) if opened is None else opened.clip(-1, 1)
 
     def _describe(

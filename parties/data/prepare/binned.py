@@ -59,7 +59,9 @@ class Binned:
         for number in range(len(self.shares)):
             cells = np.flatnonzero(groups == number)
             parts = [names[cell] for cell in cells] if self.kind == "category" else []
-            if self.kind != "category" and len(cells):
+            if self.kind == "boolean" and edges:
+                parts = [("false", "true")[cell] for cell in cells]
+            elif self.kind != "category" and len(cells):
                 parts = [f"over {edges[cells[0] - 1]}"] if cells[0] else []
                 parts += [f"up to {edges[cells[-1]]}"] if cells[-1] < len(edges) else []
                 parts = [" ".join(parts) or "any value"]
