@@ -67,3 +67,17 @@ def test_a_profile_of_flags():
     found = vfl.profile(deal(frame, {"bank": ["owner", "ticked"], "telco": ["spend"]}))["bank"]
     assert found.columns["vif"].isna().tolist() == [False, True]
     assert {text.removesuffix(", missing") for text in found.bins["bin"][:2]} == {"false", "true"}
+
+
+def test_cut_offs_segments_times_and_calibration_name_their_faults(tmp_path):
+    parties = deal(frame := book(300))
+    model = quick().fit(parties)
+    model.evaluate(parties, threshold=np.float32(0.25)).save(tmp_path)
+    with pytest.raises(vfl.InputError, match="segment names one column"):
+        model.evaluate(parties, segment=["region", "age"])
+    dated = deal(frame.assign(t="2025-03-01"), bank={"time_column": "t", "validation_from": 202507})
+    with pytest.raises(vfl.InputError, match="should hold a number, as validation_from does"):
+        quick().fit(dated)
+    amounts = deal(book(300, task="regression"))
+    with pytest.raises(vfl.InputError, match="this label is a number"):
+        quick().fit(amounts).calibrate(amounts)

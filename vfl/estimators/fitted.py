@@ -233,7 +233,7 @@ class FittedModel(Parameters):
         check_threshold(threshold, len(part.target["classes"]))
         model = copy.copy(self)
         model.parts_ = self.parts_ | {
-            part.name: dataclasses.replace(part, terms=part.terms | {"threshold": threshold})
+            part.name: dataclasses.replace(part, terms=part.terms | {"threshold": float(threshold)})
         }
         return model
 

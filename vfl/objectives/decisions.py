@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -33,7 +34,9 @@ class Calibration:
         from scipy.special import log_softmax
 
         classes, logs = scores.shape[1], np.log(np.maximum(scores, 1e-30))
-        if classes < 2 or len(np.unique(y)) < 2:
+        if classes < 2:
+            raise InputError("Calibration is for probabilities, and this label is a number. Leave it out.")
+        if len(np.unique(y)) < 2:
             raise InputError("Calibration needs labelled rows of two classes or more. Bring such rows.")
         # Platt's targets fall just short of 1, so that cleanly parted classes give a finite slope.
         doubt = (1 / (np.bincount(y)[y] + 2))[:, None]
@@ -87,7 +90,7 @@ def choose_classes(scores: Scores, threshold: float | None = None) -> Labels:
 def check_threshold(threshold: object, classes: int) -> None:
     if threshold is None:
         return
-    if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
         raise InputError(f"threshold is {threshold!r}. Give a probability, from 0 to 1.")
     if classes != 2:
         raise InputError("threshold is the cut-off between two classes, which this label lacks. Remove it.")

@@ -127,6 +127,8 @@ def _check_labels(table: Table, segment: str | None) -> None:
             f"{table.source} has no labels to evaluate on. "
             + (f"Add the column {quoted(label)}." if label else "Pass an ActiveParty with labels.")
         )
+    if isinstance(segment, list | tuple):
+        raise InputError("segment names one column. Add a column that combines them, or evaluate by each.")
     if segment is not None:
         _segments(table, segment)
 

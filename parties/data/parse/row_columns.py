@@ -45,7 +45,9 @@ class RowColumns:
 
     def times(self, rows: Rows) -> Floats | None:
         if (values := self._values("time_column", rows)) is not None:
-            self._require("time_column", rows, ~np.isnan(values), "a date, or the number of a period")
+            kind = kind_of("time_column", self.spec)
+            wanted = f"a {kind}, as validation_from does" if kind else "a date, or the number of a period"
+            self._require("time_column", rows, ~np.isnan(values), wanted)
         return values
 
     def held_out(self, rows: Rows) -> Flags | None:
