@@ -6,6 +6,8 @@ import pytest
 
 import vfl
 from tests.modelling.lenders import book, deal
+from vfl.jobs.check import check
+from vfl.jobs.job import read_job
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*steps", "ignore:.*stop far short", "ignore:.*chance")
 
@@ -81,3 +83,23 @@ def test_cut_offs_segments_times_and_calibration_name_their_faults(tmp_path):
     amounts = deal(book(300, task="regression"))
     with pytest.raises(vfl.InputError, match="this label is a number"):
         quick().fit(amounts).calibrate(amounts)
+
+
+@pytest.mark.parametrize(
+    ("rows", "again", "words"), [(150, 0, "exact equations"), (400, 200, "many rows"), (400, 0, "")]
+)
+def test_check_foresees_a_refusal_of_class_counts(tmp_path, rows, again, words):
+    bank, telco = (party.data for party in deal(book(rows)))
+    pd.concat([bank[:again], bank]).to_csv(tmp_path / "bank.csv", index=False)
+    telco.to_csv(tmp_path / "telco.csv", index=False)
+    (tmp_path / "job.toml").write_text(
+        'job = { model = "scorecard", level = "P1" }\n'
+        'parties.telco = { data = "telco.csv" }\n'
+        'parties.bank = { data = "bank.csv", label_column = "y", duplicates = "keep", '
+        'share = ["statistics"] }\n'
+    )
+    job = read_job(tmp_path)
+    assert [words in text for text in check(job).problems] == [True] * bool(words)
+    if words:
+        with pytest.raises(vfl.InputError, match=words):
+            job.estimator().fit(job.parties())

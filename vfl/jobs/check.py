@@ -38,6 +38,7 @@ from vfl.plan.terms import Modules, NetworkTerms, ScorecardTerms, Terms
 from vfl.runtime.division import RowTerms, disclose_division, effective_rows, row_weights
 from vfl.runtime.rows import SMALL_OVERLAP
 from vfl.statistics.binning import bin_columns
+from vfl.statistics.counts import check_equations
 from vfl.trees.bins import Bins, Ints
 from vfl.trees.boosting import check_own_trees, check_sample, few_trees
 from vfl.trees.columns import rarity as tree_rarity
@@ -58,6 +59,7 @@ class Local:
     classes: tuple[int, ...] = ()  # the rows of each
     held_out: int | None = None  # if they are chosen
     worth: float = 1.0  # of a row in the batch rule
+    binned: int = 0  # a scorecard's columns, before any is left out for its bins
 
     @property
     def features(self) -> int:
@@ -129,6 +131,8 @@ def check(job: Job, only: str | None = None, link: Link | None = None) -> Findin
         findings.disclosure = findings.disclosure.extended(
             disclose_division(roster, told, spec.duplicates == "keep")
         )
+        if isinstance(terms, ScorecardTerms) and "statistics" in spec.share and not terms.allow_small_batches:
+            _check_counts(findings, terms, holder, rows[roster.active])
     if vertical and tables:
         _forecast(findings, job)
     if (needed := sum(findings.memory.values())) > (held := machine_memory() or math.inf):
@@ -184,15 +188,31 @@ def _prepare(table: Table, rows: Rows, terms: Terms, rarity: Rarity) -> Local:
         target.weights(terms.class_weight, y := target.encode(table, rows))
         classes = tuple(np.bincount(y).tolist()) if target.classes else ()
     preprocessor, held = Preprocessor.fit(table, rows, rarity), table.row_columns.held_out(rows)
+    binned = len(preprocessor.encoders)
     if isinstance(terms, ScorecardTerms):  # as if no counts were known, which gives the most features
         columns = bin_columns(preprocessor, table, rows, terms.bins, terms.min_bin_fraction)
-        each = (scorecard.scored(binned, None, table.directions.get(binned.name, 0)) for binned, _ in columns)
+        each = (scorecard.scored(bins, None, table.directions.get(bins.name, 0)) for bins, _ in columns)
         preprocessor = preprocessor.replacing(each)
     ids = np.unique(table.representative[rows], return_inverse=True)[1]
     worth = effective_rows(row_weights(table, rows), ids) / len(rows)
-    return Local(
-        table, preprocessor, target, len(rows), classes, None if held is None else int(held.sum()), worth
-    )
+    held_out = None if held is None else int(held.sum())
+    return Local(table, preprocessor, target, len(rows), classes, held_out, worth, binned)
+
+
+def _check_counts(findings: Findings, terms: ScorecardTerms, holder: Local, rows: Rows) -> None:
+    """Whether the label holder would refuse class counts to a partner whose file is here."""
+    table = holder.table
+    assert table.labelled is not None
+    rows = rows[table.labelled[rows]]
+    if (held := table.row_columns.held_out(rows)) is None:
+        held = np.arange(len(rows)) >= len(rows) - round(terms.validation_fraction * len(rows))
+    for name, local in findings.parties.items():
+        equations = local.binned * (terms.bins + 1) * (terms.folds or 1)
+        try:
+            if local is not holder:
+                check_equations(name, equations, table.representative[rows[~held]])
+        except InputError as error:
+            findings.problems.append(str(error))
 
 
 def _forecast(findings: Findings, job: Job) -> None:
