@@ -204,13 +204,14 @@ def _check_counts(findings: Findings, terms: ScorecardTerms, holder: Local, rows
     table = holder.table
     assert table.labelled is not None
     rows = rows[table.labelled[rows]]
+    rows = rows[np.argsort(table.representative[rows])]  # an ID's rows stay together
     if (held := table.row_columns.held_out(rows)) is None:
         held = np.arange(len(rows)) >= len(rows) - round(terms.validation_fraction * len(rows))
     for name, local in findings.parties.items():
         equations = local.binned * (terms.bins + 1) * (terms.folds or 1)
         try:
             if local is not holder:
-                check_equations(name, equations, table.representative[rows[~held]])
+                check_equations(name, equations, table.representative[rows[~held]].astype(np.int64))
         except InputError as error:
             findings.problems.append(str(error))
 

@@ -288,7 +288,7 @@ class _Profiler:
         seen[roster.active] = list(dict.fromkeys([roster.active, *sharing]))
         opened = joint.correlations({name: parties for name, parties in seen.items() if parties[1:]})
         # A column of one value and blanks has no variance to inflate.
-        each = zip(self.numbers, inflation, x.any(axis=0), strict=True)
+        each = zip(self.numbers, inflation, np.count_nonzero(x, axis=0), strict=True)
         own = {column.name: vif for column, vif, varies in each if varies}
         return own, seen[net.name], x.T @ x / len(x) if opened is None else opened.clip(-1, 1)
 
