@@ -28,5 +28,5 @@ $(VENV)/.installed: setup.cfg setup.py constraints.txt $(KERNEL) | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: setup.cfg setup.py constraints.txt $(KERNEL) | $(BIN)/python
-	$(BIN)/pip install -q -c constraints.txt -e ".[plot,privacy,dask,dev]"
+	$(BIN)/pip install -q -c constraints.txt -e ".[plot,privacy,dask,postgres,dev]"
 	touch $@ $(VENV)/.installed

@@ -3,10 +3,13 @@
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, cast
+from typing import Annotated, Any, ClassVar, cast
+
+from pydantic import Field
 
 from parties.data import TableSpec
 from parties.errors import InputError, suggest
+from parties.options import check_fields
 
 # A name is also a folder's name and a certificate's.
 _NAME = re.compile(r"[^\W_][\w.-]{0,62}")
@@ -19,6 +22,20 @@ def check_name(name: str) -> str:
             "starting with a letter or digit."
         )
     return name
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """How much a party scores and keeps. `Holder` describes the keys."""
+
+    max_scores: Annotated[int, Field(ge=0)] | None = None
+    max_scores_seconds: Annotated[float, Field(gt=0, le=1e9)] = 86_400.0
+    ledger_megabytes: Annotated[float, Field(gt=0, le=1e9)] = 64.0
+    ledgers_kept: Annotated[int, Field(ge=1)] = 16
+    ledger_required: bool = False
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
 
 class Party:
@@ -48,7 +65,7 @@ _HOLDER_PARAMETERS = """
 
     Args:
         name: the party's name, which also names its folder: up to 63 letters, digits, "_", "-" and ".".
-        data: the table: a path, a DataFrame, or an array or tensor with `ids` beside it.
+        data: the table: a path, a database's URL, a DataFrame, or an array or tensor with `ids`.
         id_column: the column, or columns, that identify a row; "id" by default.
         label_column: the column to predict. Only the active party has one, except in FedAvg.
         ids: an ID for each row, where `data` is an array or tensor.
@@ -86,6 +103,13 @@ _HOLDER_PARAMETERS = """
         encoding: a text file's encoding, such as "cp1252". A byte-order mark overrules it.
         sheet: a workbook's sheet, by its name or its number from 1.
         header_row: the row that holds the column names, from 1.
+        table: a database's table or view, where it has several.
+        query: a SELECT statement, in place of `table`.
+        max_scores: at a passive party, the most rows that it helps to score in `max_scores_seconds`.
+        max_scores_seconds: that period; a day by default.
+        ledger_megabytes: the size at which a service begins a new ledger; 64 by default.
+        ledgers_kept: how many of its own ledgers a service keeps; 16 by default.
+        ledger_required: stop scoring if the ledger cannot be written.
     """
 
 
@@ -110,7 +134,8 @@ class Holder(Party):
         **reading: Any,
     ) -> None:
         super().__init__(name)
-        known = [field.name for field in dataclasses.fields(TableSpec)]
+        limits = [field.name for field in dataclasses.fields(Limits)]
+        known = [field.name for field in dataclasses.fields(TableSpec)] + limits
         for key in reading.keys() - known:
             raise TypeError(f'{type(self).__name__} has no option "{key}". {suggest(key, known)}')
         if threads is not None and (type(threads) is not int or threads < 1):
@@ -120,6 +145,7 @@ class Holder(Party):
                 f'Party "{name}": optimizer must be a factory, such as '
                 "lambda parameters: torch.optim.SGD(parameters, lr=0.1)."
             )
+        self.limits = Limits(**{key: reading.pop(key) for key in limits if key in reading})
         self.spec = TableSpec(
             "id" if id_column is None else cast(list[str], id_column), label_column, **reading
         )

@@ -19,7 +19,7 @@ SHARES = ("names", "statistics", "coefficients", "reasons", "drift", "updates")
 ID_FORMATS = ("email", "phone", "hex")
 _DUPLICATES = ("error", "first", "last", "drop", "keep")
 _ROW_KEYS = ("weight_column", "validation_column", "time_column")
-_MODELLING_KEYS = (*_ROW_KEYS, "validation_from", "monotone", "reasons", "share")
+_LATER_KEYS = (*_ROW_KEYS, "validation_from", "monotone", "reasons", "share", "table", "query")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _SYNONYMS = {
     **dict.fromkeys(("numeric", "numerical", "float", "int", "integer"), "number"),
@@ -37,6 +37,7 @@ _Flag = Annotated[bool, _remedy("Set it to true or false.")]
 _Mark = Annotated[Literal[".", ","] | None, _remedy('Set it to "." or ",".')]
 _Sheet = Annotated[str | PositiveInt | None, _remedy("Give a sheet's name, or its number from 1.")]
 _Row = Annotated[PositiveInt | None, _remedy("Give a row number; the first is 1.")]
+_Text = Annotated[str | None, Field(min_length=1), _remedy("Give it as text, in quotes.")]
 _Share = Annotated[float | None, Field(ge=0, le=0.5), _remedy("Give a share of the rows, from 0 to 0.5.")]
 
 
@@ -93,6 +94,8 @@ class TableSpec:
     monotone: dict[str, int] = field(default_factory=dict)  # column -> 1 or -1
     reasons: dict[str, list[str]] = field(default_factory=dict)  # a reason's text -> its columns
     share: list[str] = field(default_factory=list)  # what partners may learn: some of SHARES
+    table: _Text = None  # of a database, or else:
+    query: _Text = None
 
     def __post_init__(self) -> None:
         ids = _words("id_column", self.id_column)
@@ -108,7 +111,9 @@ class TableSpec:
             str(name): _choice(f"The type of {quoted(name)}", k, KINDS) for name, k in self.types.items()
         }
         self._set("types", kinds)
-        check_fields(self, "rare_threshold", "decimal", "header_row", "sheet")
+        check_fields(self, "rare_threshold", "decimal", "header_row", "sheet", "table", "query")
+        if self.table and self.query:
+            raise InputError("table and query both say which rows to read. Keep one.")
         self._check_label()
         self._check_format()
         self._check_rows()
@@ -125,7 +130,7 @@ class TableSpec:
 
     def to_json(self) -> dict[str, object]:
         stored = _STORED.dump(self)
-        return {k: v for k, v in stored.items() if k not in _MODELLING_KEYS or v not in (None, [], {})}
+        return {k: v for k, v in stored.items() if k not in _LATER_KEYS or v not in (None, [], {})}
 
     @staticmethod
     def from_json(state: Mapping[str, object]) -> "TableSpec":
@@ -204,7 +209,7 @@ _STORED = Schema(
     TableSpec,
     "id_column label_column duplicates drop types missing not_missing separator decimal encoding sheet "
     "header_row date_order rare_threshold weight_column validation_column time_column validation_from "
-    "monotone reasons share",
+    "monotone reasons share table query",
 )
 
 

@@ -4,9 +4,12 @@
 the receiver's lines for a message therefore agree exactly when both saw the same bytes up to it.
 """
 
+import errno
 import hashlib
+import io
 import json
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +21,7 @@ from parties.errors import InputError
 from parties.net.channel import Record
 
 FORMAT = 1
+CONTINUED_FORMAT = 2  # of a file whose hashes go on from the one that its heading names
 
 
 class Ledger:
@@ -25,30 +29,39 @@ class Ledger:
 
     Each opening appends a heading and starts the hashes anew, so a resumed run keeps the earlier record.
     Lines are written as they happen, and so outlast a party that is killed.
+
+    Args:
+        most_bytes: after so many, the ledger goes on in a new file, with a number before its suffix.
+        opened: is told of each file that is begun.
+        warn: is told when writing starts to fail, in place of an error. The hashes go on meanwhile.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        most_bytes: float | None = None,
+        opened: Callable[[Path], None] = lambda path: None,
+        warn: Callable[[str], None] | None = None,
+    ) -> None:
+        self.path = self._first = path
+        self._most_bytes, self._opened, self._warn = most_bytes, opened, warn
         self._lock = threading.Lock()
         self._hashes: dict[tuple[str, bool], Any] = {}
+        self._file: io.FileIO | None = None
+        self._heading: dict[str, object] = {"format": FORMAT}
+        self._number = self._size = 0
+        self._is_open = self._is_failing = False
 
     def __enter__(self) -> Self:
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = open(self.path, "a+b", buffering=0)
-            if self._file.tell():
-                self._file.seek(-1, 2)
-                if self._file.read(1) != b"\n":  # cut short by a full disk or a power failure
-                    self._file.write(b"\n")
-        except OSError as error:
-            raise self._cannot_write(error) from error
         self._hashes.clear()
-        self._write(json.dumps({"format": FORMAT, "opened": datetime.now(UTC).isoformat(timespec="seconds")}))
+        self._is_open = True
+        self._write("")
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._file.close()
+            self._is_open = False
+            self._close()
 
     def __call__(self, record: Record) -> None:
         array, link = record.array, (record.peer, record.sent)
@@ -56,20 +69,59 @@ class Ledger:
         running.update(f"{record.name} {array.dtype.str} {list(array.shape)}\n".encode())
         running.update(array.ravel().view(np.uint8))
         start = _start_of_line(*link, record.phase, record.name, array.shape)
-        self._write(f'{start},"bytes":{record.size},"hash":"{running.hexdigest()[:32]}"}}')
+        self._write(f'{start},"bytes":{record.size},"hash":"{running.hexdigest()[:32]}"}}\n')
 
     def _write(self, line: str) -> None:
         with self._lock:
+            if not self._is_open:  # messages after the block are not part of the record
+                return
             try:
-                if not self._file.closed:  # messages after the block are not part of the record
-                    self._file.write(f"{line}\n".encode())
+                if self._most_bytes and self._size >= self._most_bytes:
+                    self._rotate()
+                self._append(self._file or self._open(), line)
+                self._is_failing = False
             except OSError as error:
-                raise self._cannot_write(error) from error
+                self._close()  # the next line begins with a heading, which marks the gap
+                full = (
+                    "The disk is full, so vfl cannot"
+                    if error.errno in (errno.ENOSPC, errno.EDQUOT)
+                    else "Cannot"
+                )
+                text = f"{full} write {self.path}: {error.strerror}."
+                if self._warn is None:
+                    raise InputError(f"{text} Choose another place, or free this one.") from error
+                if not self._is_failing:
+                    self._warn(f"{text} Scoring goes on, and the ledger will have a gap. Free some space.")
+                self._is_failing = True
 
-    def _cannot_write(self, error: OSError) -> InputError:
-        return InputError(
-            f"Cannot write {self.path}: {error.strerror}. Choose another place, or free this one."
-        )
+    def _append(self, file: io.FileIO, text: str) -> None:
+        octets = text.encode()
+        self._size += (written := file.write(octets) or 0)
+        if written < len(octets):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def _open(self) -> io.FileIO:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = file = io.FileIO(self.path, "a+")
+        self._opened(self.path)
+        # A line may have been cut short by a full disk or a power failure.
+        is_cut = file.tell() and file.seek(-1, 2) >= 0 and file.read(1) != b"\n"
+        heading = self._heading | {"opened": datetime.now(UTC).isoformat(timespec="seconds")}
+        if self._hashes and "continues" not in heading:
+            heading |= {"format": CONTINUED_FORMAT, "continues": self.path.name}
+        self._append(file, "\n" * bool(is_cut) + json.dumps(heading) + "\n")
+        return file
+
+    def _rotate(self) -> None:
+        self._close()
+        self._heading = {"format": CONTINUED_FORMAT, "continues": self.path.name}
+        self._number, self._size = self._number + 1, 0
+        self.path = self._first.with_suffix(f".{self._number:06d}{self._first.suffix}")
+
+    def _close(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
 
 
 @lru_cache(1024)  # the same few come again and again, each in the way of a round trip

@@ -1,7 +1,9 @@
 """What two hosts say to each other on one stream, with no I/O.
 
-Each side's first packet is a greeting: `vfl`, the protocol version (u16), then JSON with its name and its
-roster. Every later packet is one byte of `Kind` and that kind's body. Numbers are little-endian.
+Each side's first packet is a greeting: `vfl`, the protocol version (u16), then JSON with its name, its
+roster, and tokens by which a link that is dialled again knows its two ends.
+Every later packet is one byte of `Kind` and
+that kind's body. Numbers are little-endian.
 """
 
 import enum
@@ -13,7 +15,7 @@ from parties.errors import KINDS, TermsError
 from parties.net.network import Roster
 from parties.net.wire import MAX_FRAME, WireError
 
-VERSION = 1  # of greetings, packets and frames
+VERSION = 2  # of greetings, packets and frames
 PREFIX = 4  # a frame's length, inside a packet
 MAX_PACKET = 1 + PREFIX + MAX_FRAME
 
@@ -23,18 +25,22 @@ _MAX_GREETING = 1 << 16
 
 class Kind(enum.IntEnum):
     DATA = 0  # frames, each after its length
-    CREDIT = 1  # how much more the peer may send (u64); with 0, a heartbeat
+    CREDIT = (
+        1  # all that the peer may send beyond its first window, and its packets so far (u64s); a heartbeat
+    )
     END = 2  # the sender's program has returned
     BYE = 3  # every party's program has returned
     ABORT = 4  # who failed (a place in the roster, u16) and the kind of failure
 
 
-def greeting(name: str, roster: Roster) -> bytes:
-    return _MAGIC + VERSION.to_bytes(2, "little") + json.dumps({"name": name, **asdict(roster)}).encode()
+def greeting(name: str, roster: Roster, token: str = "", knows: str = "") -> bytes:
+    """`token` stands for this end of the link, and `knows` for the other end, once they have met."""
+    fields = {"name": name, **asdict(roster), "token": token, "knows": knows}
+    return _MAGIC + VERSION.to_bytes(2, "little") + json.dumps(fields).encode()
 
 
-def check_greeting(packet: bytes, peer: str, roster: Roster) -> None:
-    """Raises WireError unless the greeting is `peer`'s, and TermsError if its version or roster differs."""
+def check_greeting(packet: bytes, peer: str, roster: Roster) -> tuple[str, str]:
+    """Its two tokens. Raises WireError unless it is `peer`'s, and TermsError for other terms."""
     if not packet.startswith(_MAGIC) or not 5 <= len(packet) <= _MAX_GREETING:
         raise WireError("it did not begin with a greeting")
     if (version := int.from_bytes(packet[3:5], "little")) != VERSION:
@@ -55,6 +61,7 @@ def check_greeting(packet: bytes, peer: str, roster: Roster) -> None:
                 f"The jobs differ in their {term}: {json.dumps(ours[key])} here, "
                 f'{json.dumps(theirs.get(key)):.200} at "{peer}". List the same parties in both.'
             )
+    return str(theirs.get("token", "")), str(theirs.get("knows", ""))
 
 
 def split(packet: bytes) -> tuple[Kind, bytes]:
@@ -85,14 +92,14 @@ def unpack_frames(body: bytes) -> list[bytes]:
     return frames
 
 
-def pack_credit(amount: int) -> bytes:
-    return pack(Kind.CREDIT, amount.to_bytes(8, "little"))
+def pack_credit(amount: int, received: int = 0) -> bytes:
+    return pack(Kind.CREDIT, amount.to_bytes(8, "little") + received.to_bytes(8, "little"))
 
 
-def unpack_credit(body: bytes) -> int:
-    if len(body) != 8:
+def unpack_credit(body: bytes) -> tuple[int, int]:
+    if len(body) != 16:
         raise WireError("a credit is malformed")
-    return int.from_bytes(body, "little")
+    return int.from_bytes(body[:8], "little"), int.from_bytes(body[8:], "little")
 
 
 def pack_abort(party: str, kind: str, names: Sequence[str]) -> bytes:

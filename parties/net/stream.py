@@ -3,8 +3,12 @@
 A receiver always reads its stream, so heartbeats and reports of failure get through while its party
 computes. Its memory is bounded all the same: the sender may be at most `WINDOW` ahead of the receiving
 party, and keeps the rest to itself.
+
+Packets other than credits are counted, and kept until the peer's credit says that they came. A new transport
+begins with each side's count, and sends the same bytes again from there, so nothing is computed twice.
 """
 
+import secrets
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,16 +28,24 @@ class StreamLink:
     """A `Link` whose transport sends `outgoing()` and feeds `receive()`, on a thread each.
 
     Frames may be put before there is a transport. `changed` is called with the failure that this link
-    has met, or with None when its state has changed otherwise.
+    has met, or with None when its state has changed otherwise. If it `heals`, a transport that breaks is no
+    failure: the link is `is_broken` until another one claims it, and whoever keeps the time gives up.
     """
 
-    def __init__(self, peer: str, names: Sequence[str], changed: Callable[[PeerError | None], None]) -> None:
+    def __init__(
+        self,
+        peer: str,
+        names: Sequence[str],
+        changed: Callable[[PeerError | None], None],
+        heals: bool = False,
+    ) -> None:
         self.peer = peer
-        self.connected = False
+        self.heals, self.token, self.peer_token = heals, secrets.token_hex(16), ""
+        self.connected = self.is_broken = False
         self.silence = 0.0  # seconds; whoever keeps the time adds to it, and every packet clears it
         self.peer_finished = False
         self.all_finished = False
-        self.closed = threading.Event()  # the incoming stream has ended
+        self.closed = threading.Event()  # nothing more will come
         self._names = names
         self._changed = changed
         self._lock = threading.Condition()
@@ -42,6 +54,11 @@ class StreamLink:
         self._credit = WINDOW  # what we may still send
         self._allowance = WINDOW  # what the peer may still send
         self._owed = 0  # consumed, and not yet given back as credit
+        self._granted = self._peer_granted = 0  # all credit so far, each way
+        self._unconfirmed: deque[bytes] = deque()
+        self._confirmed = self._received = 0  # packets: ours that the peer has, and its that we have
+        self._turn = self._heard = 0  # the transport that counts, and the last one that brought a credit
+        self._said_farewell = False
         self._finished = self._end_sent = self._peer_left = False
         self._farewell: bytes | None = None
         self._failure: tuple[str, str, str] | None = None
@@ -51,7 +68,7 @@ class StreamLink:
             if self._failure:
                 raise PeerError(*self._failure)
             self._backlog.append(frame)
-            self._lock.notify()
+            self._lock.notify_all()
 
     def get(self) -> bytes:
         """The next frame. Those that came before a failure are still delivered."""
@@ -63,24 +80,41 @@ class StreamLink:
             self._give_back(_cost(frame))
         return frame
 
-    def claim(self) -> bool:
-        """Whether the caller is the first transport, and so the only one."""
+    def claim(self, peer_token: str = "") -> int:
+        """A new transport's turn, or 0. Only the end that had the link may have it again."""
         with self._lock:
-            first, self.connected = not self.connected, True
-        return first
+            if self.connected and not (
+                self.heals and peer_token == self.peer_token and not self.closed.is_set()
+            ):
+                return 0
+            self.connected, self.is_broken, self.peer_token, self.silence = True, False, peer_token, 0.0
+            self._turn += 1
+            self._lock.notify_all()
+            return self._turn
+
+    def drop(self) -> None:
+        """Gives the transport up, so that another may come."""
+        with self._lock:
+            self.is_broken, self._turn = True, self._turn + 1
+            self._lock.notify_all()
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the peer has our last packet, or needs none."""
+        return self.closed.is_set() or (self._said_farewell and not self._unconfirmed)
 
     def finish(self) -> None:
         """Our program has returned. What it has not read no longer holds the peer up."""
         with self._lock:
             self._finished = True
             self._owed = WINDOW - self._allowance
-            self._lock.notify()
+            self._lock.notify_all()
 
     def close(self) -> None:
         """Ends a run in which every program has returned."""
         with self._lock:
             self._farewell = self._farewell or packets.pack(Kind.BYE)
-            self._lock.notify()
+            self._lock.notify_all()
 
     def abort(self, party: str, kind: str, detail: str = "") -> None:
         """Ends a failed run, and tells the peer who failed and how, but not `detail`."""
@@ -90,36 +124,59 @@ class StreamLink:
             # Short last words, such as terms that differ, go first. Bulk would only delay the news.
             if sum(map(_cost, self._backlog)) > min(self._credit, MAX_FRAME):
                 self._backlog.clear()
-            self._lock.notify()
+            self._lock.notify_all()
         self._inbox.put(None)
 
-    def outgoing(self) -> Iterator[bytes]:
+    def outgoing(self, turn: int | None = None) -> Iterator[bytes]:
+        turn = self._turn if turn is None else turn
+        with self._lock:
+            packet = self._credit_packet()
+        yield packet
+        with self._lock:
+            self._lock.wait_for(
+                lambda: turn <= 1 or self._heard == turn or self._turn != turn or self._peer_left
+            )
+            again = list(self._unconfirmed) if self._turn == turn > 1 else []
+        yield from again
         while True:
             with self._lock:
-                self._lock.wait_for(self._has_news, BEAT_SECONDS)
-                if self._peer_left:
+                self._lock.wait_for(lambda: self._turn != turn or self._has_news(), BEAT_SECONDS)
+                if self._turn != turn or (self._said_farewell and not (self.heals and self._unconfirmed)):
                     return
-                packet = self._next_packet()
-            yield packet
-            if packet is self._farewell:
+                is_last = self._peer_left
+                packet = self._credit_packet() if is_last else self._next_packet()
+            if self.heals or not is_last:  # a last credit tells the peer that its farewell came
+                yield packet
+            if is_last:
                 return
 
-    def receive(self, incoming: Iterable[bytes]) -> None:
+    def receive(self, incoming: Iterable[bytes], turn: int | None = None) -> None:
         """Reads the stream to its end, which the transport must make of any error too."""
-        heeded = True
+        turn, heeded = self._turn if turn is None else turn, True
         for packet in incoming:
-            self.silence = 0.0
-            try:
-                heeded = heeded and self._handle(*packets.split(packet))
-            except WireError as error:
-                heeded = False
-                self._changed(PeerError(self.peer, "protocol", str(error)))
-        self._leave()
-        self.closed.set()
+            with self._lock:
+                if self._turn != turn:
+                    return
+                self.silence = 0.0
+                try:
+                    heeded = heeded and self._handle(*packets.split(packet))
+                except WireError as error:
+                    heeded = False
+                    self._changed(PeerError(self.peer, "protocol", str(error)))
+        with self._lock:
+            if self._turn != turn:
+                return
+            if heeded and self.heals and not self.is_done:
+                self.drop()
+                return self._changed(None)
+            self._leave()
+            self.closed.set()
         self._changed(PeerError(self.peer, "gone") if heeded else None)
 
     def _has_news(self) -> bool:
         ending = self._finished and not self._end_sent and not self._backlog
+        if self._said_farewell:
+            return self._peer_left or not self._unconfirmed
         return bool(
             self._can_send() or self._owed >= WINDOW // 4 or ending or self._farewell or self._peer_left
         )
@@ -128,17 +185,34 @@ class StreamLink:
         return bool(self._backlog) and _cost(self._backlog[0]) <= self._credit
 
     def _next_packet(self) -> bytes:
-        if self._owed < WINDOW // 4:
-            if self._can_send():
-                return packets.pack_frames(self._take_frames())
-            if self._farewell:
-                return self._farewell
-            if self._finished and not self._end_sent and not self._backlog:
-                self._end_sent = True
-                return packets.pack(Kind.END)
+        if self._owed >= WINDOW // 4 or self._said_farewell:
+            return self._credit_packet()
+        if self._can_send():
+            packet = packets.pack_frames(self._take_frames())
+        elif self._farewell:
+            packet, self._said_farewell = self._farewell, True
+        elif self._finished and not self._end_sent and not self._backlog:
+            packet, self._end_sent = packets.pack(Kind.END), True
+        else:
+            return self._credit_packet()
+        # Without healing only their number matters.
+        self._unconfirmed.append(packet if self.heals else b"")
+        return packet
+
+    def _credit_packet(self) -> bytes:
         owed, self._owed = self._owed, 0
         self._allowance += owed
-        return packets.pack_credit(owed)
+        self._granted += owed
+        return packets.pack_credit(self._granted, self._received)
+
+    def _take_credit(self, granted: int, received: int) -> None:
+        if granted < self._peer_granted or not 0 <= received - self._confirmed <= len(self._unconfirmed):
+            raise WireError("a credit is out of range")
+        self._credit += granted - self._peer_granted
+        for _ in range(received - self._confirmed):
+            self._unconfirmed.popleft()
+        self._peer_granted, self._confirmed, self._heard = granted, received, self._turn
+        self._lock.notify_all()
 
     def _take_frames(self) -> Iterator[bytes]:
         room = packets.MAX_PACKET - 1
@@ -148,12 +222,11 @@ class StreamLink:
 
     def _handle(self, kind: Kind, body: bytes) -> bool:
         """Acts on one packet. False if it is the peer's last."""
+        self._received += kind is not Kind.CREDIT
         if kind is Kind.DATA:
             self._accept(packets.unpack_frames(body))
         elif kind is Kind.CREDIT:
-            with self._lock:
-                self._credit += packets.unpack_credit(body)
-                self._lock.notify()
+            self._take_credit(*packets.unpack_credit(body))
         elif kind is Kind.END and not self.peer_finished:
             self.peer_finished = True
             self._inbox.put(None)
@@ -184,12 +257,12 @@ class StreamLink:
     def _give_back(self, cost: int) -> None:
         self._owed += cost
         if self._owed >= WINDOW // 4:
-            self._lock.notify()
+            self._lock.notify_all()
 
     def _leave(self) -> None:
         with self._lock:
             self._peer_left = True
-            self._lock.notify()
+            self._lock.notify_all()
 
 
 def _cost(frame: bytes) -> int:

@@ -55,18 +55,19 @@ class Endpoint:
 
 
 class Listener:
-    """Admits each of `peers` once, by its certificate."""
+    """Admits each of `peers` by its certificate: once, and again where its link has broken."""
 
     def __init__(self, own: Endpoint, address: Address, peers: Mapping[str, Certificate]) -> None:
         self._own = own
         self._peers = peers
-        self._pool = ThreadPoolExecutor(2 * len(peers) + 2, thread_name_prefix="vfl-send")
+        self._calls: dict[str, Any] = {}
+        self._pool = ThreadPoolExecutor(4 * len(peers) + 2, thread_name_prefix="vfl-send")
         methods = {_METHOD: grpc.stream_stream_rpc_method_handler(self._serve)}
         self._server = grpc.server(
             self._pool,
             [grpc.method_handlers_generic_handler(_SERVICE, methods)],
             options=[*_OPTIONS, ("grpc.so_reuseport", 0)],  # or two runs would share the port in silence
-            maximum_concurrent_rpcs=2 * len(peers) + 2,
+            maximum_concurrent_rpcs=4 * len(peers) + 2,
         )
         credentials = grpc.ssl_server_credentials(
             [(own.identity.key, own.identity.certificate.chain)],
@@ -93,7 +94,7 @@ class Listener:
         if not peer:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, "not a pinned certificate")
         try:
-            packets.check_greeting(next(incoming, b""), peer, own.roster)
+            token, knows = packets.check_greeting(next(incoming, b""), peer, own.roster)
         except WireError as error:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         except TermsError as error:
@@ -106,17 +107,29 @@ class Listener:
                     own.changed(error)
             return
         link = own.links[peer]
-        if not link.claim():
+        greeting = packets.greeting(own.name, own.roster, link.token, token)
+        if knows not in ("", link.token):  # it calls a run that has ended here, as our token tells it
+            yield greeting
+            return
+        if not (turn := link.claim(token)):
+            if link.is_broken and token != link.peer_token:
+                own.changed(PeerError(peer, "gone", "it has been started again"))
             context.abort(grpc.StatusCode.ALREADY_EXISTS, "this party is connected already")
-        threading.Thread(target=link.receive, args=(incoming,), name=f"vfl-read-{peer}", daemon=True).start()
+        if earlier := self._calls.get(peer):
+            earlier.cancel()  # it may be stuck on a socket that only the peer knows to be dead
+        self._calls[peer] = context
+        threading.Thread(
+            target=link.receive, args=(incoming, turn), name=f"vfl-read-{peer}", daemon=True
+        ).start()
         own.changed(None)
-        yield packets.greeting(own.name, own.roster)
-        yield from link.outgoing()
-        link.closed.wait(FLUSH_SECONDS)
+        yield greeting
+        yield from link.outgoing(turn)
+        if not link.is_broken and self._calls[peer] is context:
+            link.closed.wait(FLUSH_SECONDS)
 
 
 class Dialler:
-    """Calls one peer until it answers, then carries its link."""
+    """Calls one peer until it answers, then carries its link, and calls again if that breaks."""
 
     def __init__(
         self, own: Endpoint, peer: str, address: Address, pinned: Certificate, proxy: Proxy | None
@@ -135,11 +148,14 @@ class Dialler:
         self._thread.start()
 
     def close(self) -> None:
+        self._stopped.set()
+        self.hang_up()
+        self._thread.join(FLUSH_SECONDS)
+
+    def hang_up(self) -> None:
         with self._lock:
-            self._stopped.set()
             if self._channel is not None:
                 self._channel.close()
-        self._thread.join(FLUSH_SECONDS)
 
     def _run(self) -> None:
         link = self._own.links[self._peer]
@@ -152,13 +168,13 @@ class Dialler:
             self._own.changed(error)
 
     def _attempt(self, link: StreamLink) -> bool:
-        """Whether the peer answered. If so, this returns when the link has ended."""
-        admitted: SimpleQueue[bool] = SimpleQueue()
+        """Whether the link is over. If the peer answers, this returns when that transport has ended."""
+        admitted: SimpleQueue[int] = SimpleQueue()
 
         def outgoing() -> Iterator[bytes]:
-            yield packets.greeting(self._own.name, self._own.roster)
-            if admitted.get():
-                yield from link.outgoing()
+            yield packets.greeting(self._own.name, self._own.roster, link.token, link.peer_token)
+            if turn := admitted.get():
+                yield from link.outgoing(turn)
 
         with self._lock:
             if self._stopped.is_set():
@@ -166,19 +182,22 @@ class Dialler:
             self._channel = channel = self._open()
             call = channel.stream_stream(f"/{_SERVICE}/{_METHOD}")(outgoing())
         try:
-            packets.check_greeting(next(call, b""), self._peer, self._own.roster)
-            admitted.put(link.claim())
+            token, _ = packets.check_greeting(next(call, b""), self._peer, self._own.roster)
+            admitted.put(turn := link.claim(token))
+            if not turn:
+                raise PeerError(self._peer, "gone", "it has been started again")
             self._own.changed(None)
-            link.receive(_until_broken(call))
+            link.receive(_until_broken(call), turn)
         except WireError as error:
             raise PeerError(self._peer, "protocol", str(error)) from None
         except grpc.RpcError as error:
-            self._diagnose(error.code(), error.details() or "")
+            if not link.connected:  # or else the certificates were right, and the way is broken
+                self._diagnose(error.code(), error.details() or "")
             return False
         finally:
-            admitted.put(False)
+            admitted.put(0)
             channel.close()
-        return True
+        return link.closed.is_set()
 
     def _open(self) -> Any:
         identity = self._own.identity

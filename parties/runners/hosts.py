@@ -24,9 +24,11 @@ T = TypeVar("T")
 
 GRACE_SECONDS = 1.0  # for a program to notice a failure; a thread cannot be killed
 LINGER_SECONDS = 5.0  # for a peer that is about to connect, so that it hears of a failure
+LAST_WORD_SECONDS = 30.0  # for a link that breaks just as the run has succeeded
 _TICK_SECONDS = 0.1
 
 _POSITIVE = Refusal("`{name}` is {value}. Give a positive number of seconds.")
+_SECONDS = Refusal("`{name}` is {value}. Give a number of seconds, or 0.")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Hosts:
         timeout: the seconds, from 1 to 86400, after which a peer that has sent no packet, heartbeats
             included, counts as gone.
         connect_timeout: the seconds within which every peer must appear.
+        reconnect_timeout: the seconds for which a broken link is dialled again; 0 never does. By default five
+            times `timeout`. Where it is given, a silent link is dialled again too.
     """
 
     name: str
@@ -53,6 +57,7 @@ class Hosts:
     dealer: str | None = None
     timeout: Timeout = 60.0
     connect_timeout: Annotated[Seconds, Field(gt=0), _POSITIVE] = 300.0
+    reconnect_timeout: Annotated[Seconds | None, Field(ge=0), _SECONDS] = None
 
     def __post_init__(self) -> None:
         for party in (self.name, self.active, self.dealer):
@@ -62,7 +67,7 @@ class Hosts:
             raise InputError(f'"{self.active}" cannot be the dealer too: a dealer holds no data.')
         if not self.everyone.passives:
             raise InputError("A run needs two or more parties with data. Add a passive party.")
-        check_fields(self, "timeout", "connect_timeout")
+        check_fields(self, "timeout", "connect_timeout", "reconnect_timeout")
 
     @property
     def everyone(self) -> Roster:
@@ -121,8 +126,11 @@ class _Run:
         self._tell = partial(observe or (lambda name, event: None), hosts.name)
         self._reports: SimpleQueue[tuple[str, Any]] = SimpleQueue()
         self._changed = partial(self._report, "link")
+        self._patience = 5 * hosts.timeout if hosts.reconnect_timeout is None else hosts.reconnect_timeout
+        self._broken: dict[str, float] = {}  # for how many seconds
         self._links = {
-            peer: StreamLink(peer, roster.names, self._changed) for peer in roster.neighbours(hosts.name)
+            peer: StreamLink(peer, roster.names, self._changed, self._patience > 0)
+            for peer in roster.neighbours(hosts.name)
         }
         self._awaited = list(self._links)
         self._diallers: dict[str, Dialler] = {}
@@ -160,7 +168,7 @@ class _Run:
             self._keep_time()
         for link in self._links.values():
             link.close()
-        self._flush(list(self._links.values()), 0)
+        self._flush(list(self._links.values()), 0, LAST_WORD_SECONDS)
         return results[0]
 
     def fail(self, error: BaseException) -> BaseException:
@@ -171,12 +179,12 @@ class _Run:
         for link in self._links.values():
             link.abort(party, kind, error.detail if isinstance(error, PeerError) else "")
         deadline = time.monotonic() + GRACE_SECONDS
-        unreachable = party if kind in ("silent", "absent", "untrusted") else None
+        unreachable = party if kind in ("silent", "absent", "untrusted", "gone") else None
         linger = min(LINGER_SECONDS, self._hosts.connect_timeout)
         # Parties that reconnect for ever would hand an old failure round and round.
         if kind in ("interrupted", "absent") or math.isinf(self._hosts.connect_timeout):
             linger = 0
-        self._flush([link for link in self._links.values() if link.peer != unreachable], linger)
+        self._flush([link for link in self._links.values() if link.peer != unreachable], linger, linger)
         if self._thread:
             self._thread.join(max(0, deadline - time.monotonic()))
         own = self._own_error
@@ -212,13 +220,26 @@ class _Run:
             if not link.connected:
                 if now - self._started > self._hosts.connect_timeout:
                     raise PeerError(peer, "absent", self._why_absent(peer))
+            elif link.is_broken:
+                self._wait_for(peer, elapsed)
             elif not link.closed.is_set():
-                if peer in self._awaited:
-                    self._awaited.remove(peer)
+                if peer in self._awaited or self._broken.pop(peer, None) is not None:
+                    self._awaited = [name for name in self._awaited if name != peer]
                     self._tell(f'Connected to "{peer}"')
                 link.silence += elapsed
                 if link.silence > self._hosts.timeout:
-                    raise PeerError(peer, "silent", f"{self._hosts.timeout:g} s")
+                    if not self._hosts.reconnect_timeout:
+                        raise PeerError(peer, "silent", f"{self._hosts.timeout:g} s")
+                    link.drop()
+                    if peer in self._diallers:
+                        self._diallers[peer].hang_up()
+
+    def _wait_for(self, peer: str, elapsed: float) -> None:
+        if peer not in self._broken:
+            self._tell(f'The link to "{peer}" broke. Waiting {self._patience:g} s for it to come back')
+        self._broken[peer] = self._broken.get(peer, 0.0) + elapsed
+        if self._broken[peer] > self._patience:
+            raise PeerError(peer, "gone", f"not back within reconnect_timeout, {self._patience:g} s")
 
     def _why_absent(self, peer: str) -> str:
         waited = f"waited {self._hosts.connect_timeout:g} s"
@@ -226,12 +247,15 @@ class _Run:
             return f"{waited} for {self._routes.dialled[peer]}: {self._diallers[peer].obstacle}"
         return f"{waited} on {self._routes.bind} for the certificate {self._routes.pinned[peer].path}"
 
-    def _flush(self, links: list[StreamLink], linger: float) -> None:
-        """Waits, briefly, until these peers have our last packet."""
+    def _flush(self, links: list[StreamLink], linger: float, healing: float) -> None:
+        """Waits until these peers have our last packet: `linger` for a first link, and `healing` more."""
         deadline = time.monotonic() + linger
         while not all(link.connected for link in links) and time.monotonic() < deadline:
             time.sleep(_TICK_SECONDS)
-        deadline = time.monotonic() + FLUSH_SECONDS
-        for link in links:
-            if link.connected:
-                link.closed.wait(max(0, deadline - time.monotonic()))
+        began = time.monotonic()
+        for link in (link for link in links if link.connected):
+            most = FLUSH_SECONDS
+            while not link.closed.wait(_TICK_SECONDS / 10) and time.monotonic() < began + most:
+                most = max(
+                    most, FLUSH_SECONDS + min(healing, self._patience) * (link.is_broken and not link.is_done)
+                )

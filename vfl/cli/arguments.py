@@ -14,7 +14,12 @@ ModelFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder tha
 As = Annotated[str | None, typer.Option("--as", metavar="NAME", help="Run only this party, over mutual TLS.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 Data = Annotated[
-    list[str] | None, typer.Option("--data", metavar="NAME=FILE", help="A party's rows; once for each party.")
+    list[str] | None,
+    typer.Option(
+        "--data",
+        metavar="NAME=FILE",
+        help="A party's rows, in a file or at a database's URL; once for each party.",
+    ),
 ]
 JobOption = Annotated[
     Path | None,

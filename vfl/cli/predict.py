@@ -32,9 +32,9 @@ def command(
     """Score every row of the active party's file."""
     from vfl.jobs.scoring import deal_if_dealer, predict_files, read_job_for
 
-    job, counts = read_job_for(job_file, only), {}
+    job, result = read_job_for(job_file, only), {"rows": dict[str, int]()}
     if not deal_if_dealer(job, only, "predict"):
-        counts = predict_files(
+        result = predict_files(
             folder,
             data or [],
             out,
@@ -45,7 +45,7 @@ def command(
             explain=explain,
             threshold=threshold,
         )
-    if counts:
+    if counts := result["rows"]:
         say(f"Wrote {out}: {', '.join(f'{count:,} {status}' for status, count in counts.items())}.")
     if as_json:
-        emit({"rows": counts})
+        emit(result)

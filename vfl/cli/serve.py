@@ -36,13 +36,19 @@ def command(
         float, typer.Option(metavar="SECONDS", help="How long a request may wait.")
     ] = 30.0,
     as_json: AsJson = False,
+    idle_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="When an idle client is closed.")
+    ] = 60.0,
+    refresh: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How often new rows and models are looked for.")
+    ] = 15.0,
 ) -> None:
-    """Stay connected, and score by ID over HTTP."""
+    """Stay connected, and score rows over HTTP."""
     from vfl.serving.config import ServerConfig
     from vfl.serving.service import open_service
 
     tls = tls_certificate, tls_key, client_certificates
-    config = ServerConfig(listen, *tls, max_ids, max_requests, request_timeout)
+    config = ServerConfig(listen, *tls, max_ids, max_requests, request_timeout, idle_timeout, refresh)
     service = open_service(folder, data or [], job_file, only, config, fallback=fallback)
     service.run(emit if as_json else None)
     os._exit(0)  # a party's thread may still be inside torch, which aborts an orderly exit

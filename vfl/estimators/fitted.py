@@ -333,7 +333,7 @@ def by_name(parties: Iterable[Party]) -> dict[str, Party]:
 class NewRows:
     """A file to score, with a job's keys for reading it."""
 
-    data: Path
+    data: Path | str
     keys: Mapping[str, Any]
 
 
@@ -345,4 +345,6 @@ def reader(part: PartyModel, rows: Any) -> Holder:
     data, ids = rows if isinstance(rows, tuple) else (rows, None)
     kind = ActiveParty if part.name == part.roster.active else PassiveParty
     reading = dataclasses.asdict(TableSpec.from_json(part.reading))
+    if keys.keys() & {"table", "query"}:  # either replaces both
+        reading |= {"table": None, "query": None}
     return kind(part.name, data, ids=ids, **{"match_columns": part.match_columns, **reading, **keys})

@@ -14,14 +14,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parties.data import TableSpec
+from parties.data.read.database import beside, is_url
 from parties.errors import InputError, suggest
 from parties.net import Roster
-from parties.party import ActiveParty, Dealer, Holder, Party, PassiveParty, check_name
+from parties.party import ActiveParty, Dealer, Holder, Limits, Party, PassiveParty, check_name
 from parties.runners import Processes, Runner, Site
 from parties.runners.local import LocalRunner
 from vfl.estimators import estimator_class
 from vfl.estimators.base import Estimator
-from vfl.plan.options import Option, Positive, check_keys
+from vfl.plan.options import NonNegative, Option, Positive, check_keys
 
 if TYPE_CHECKING:
     from parties.runners import Hosts
@@ -38,7 +39,7 @@ _INTEGER_BITS = 1024
 _TABLES = ["version", "job", "level", "parties", "align"]
 _SITE_KEYS = [key.name for key in dataclasses.fields(Site)]
 _HOLDER_KEYS = ["data", "bottom", "defenses", "match_columns", "threads", "scheduler"]
-_HOLDER_KEYS += [key.name for key in dataclasses.fields(TableSpec)]
+_HOLDER_KEYS += [key.name for key in (*dataclasses.fields(TableSpec), *dataclasses.fields(Limits))]
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Links(Option):
     active: str | None = None
     timeout: Positive = 60.0
     connect_timeout: Positive = 300.0
+    reconnect_timeout: NonNegative | None = None
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,12 @@ class Job:
             if "data" not in keys:
                 raise InputError('it names no file. Add data = "...", or run another party alone with --as.')
             kind: type[Holder] = ActiveParty if role == "active" else PassiveParty
-            return kind(name, self._resolve(keys["data"], "data"), **self.own_keys(name))
+            data = (
+                beside(keys["data"], self.path.parent)
+                if is_url(keys["data"])
+                else self._resolve(keys["data"], "data")
+            )
+            return kind(name, data, **self.own_keys(name))
 
     def own_keys(self, name: str) -> dict[str, Any]:
         """The keys of a party's section that its constructor takes, but for `data`."""
@@ -111,7 +118,7 @@ class Job:
 
         self.section(only)
         roster, sites = self.roster, {name: self._site(name) for name in self.sections}
-        timeouts = {"timeout": self.links.timeout, "connect_timeout": self.links.connect_timeout}
+        timeouts: dict[str, Any] = {key: value for key, value in vars(self.links).items() if key != "active"}
         return Hosts(only, sites, active=roster.active, dealer=roster.dealer, **timeouts)
 
     def _site(self, name: str) -> Site:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parties.data import write_csv
+from parties.data.read.database import is_url
 from parties.errors import InputError
 from parties.runners import Processes, Runner
 from vfl.estimators import load
@@ -65,8 +66,8 @@ def predict_files(
     alone: bool,
     explain: bool = False,
     threshold: float | None = None,
-) -> dict[str, int]:
-    """Writes the scores, if this machine gets any. Returns the number of rows of each status."""
+) -> dict[str, Any]:
+    """Writes the scores, if this machine gets any. Returns the `rows` of each status, and any `drift`."""
     with job.preparing(only) if job and not alone else nullcontext():
         setup = deploy(folder, data, job, only)
         scores_here = alone or setup.model.scores_at(only)
@@ -89,9 +90,10 @@ def predict_files(
             setup.parties, runner=setup.runner, fallback=fallback, progress=True, **asked
         )
     if not (scores_here and out):
-        return {}
+        return {"rows": {}}
     write_csv(scores, out)
-    return {str(status): int(count) for status, count in scores["status"].value_counts().items()}
+    counts = {str(status): int(count) for status, count in scores["status"].value_counts().items()}
+    return {"rows": counts} | ({"drift": drift} if (drift := scores.attrs.get("drift")) else {})
 
 
 def evaluate_files(
@@ -115,13 +117,15 @@ def evaluate_files(
     )
 
 
-def _files(data: Sequence[str]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
+def _files(data: Sequence[str]) -> dict[str, Path | str]:
+    files: dict[str, Path | str] = {}
     for pair in data:
         name, _, file = pair.partition("=")
+        if is_url(pair):  # which may hold a password
+            raise InputError("--data takes NAME=URL. Put the party's name before the database's URL.")
         if not name or not file:
             raise InputError(f'--data takes NAME=FILE, as in --data bank=new.csv; "{pair}" is not that.')
         if name in files:
             raise InputError(f'--data names "{name}" twice. Give each party one file.')
-        files[name] = Path(file).expanduser()
+        files[name] = file if is_url(file) else Path(file).expanduser()
     return files

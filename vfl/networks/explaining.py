@@ -40,8 +40,17 @@ MAX_PLAYERS = 10  # under a head, which runs for every subset of them
 _PATH = (torch.arange(8) + 0.5) / 8
 
 
-def check(terms: NetworkTerms, party: str, is_active: bool, spec: TableSpec) -> None:
-    level = terms.level
+def check(context: LevelContext, predictor: Predictor, spec: TableSpec) -> None:
+    terms, level, party, is_active = (
+        context.terms,
+        context.terms.level,
+        context.net.name,
+        context.net.is_active,
+    )
+    if type(predictor) is not Forward and not level.on_shares:
+        raise InputError(f"The level {level.name} predicts in its own way, and cannot explain a score.")
+    if not terms.additive and len(context.net.roster.holders) > MAX_PLAYERS:
+        raise InputError(f"A head's score can be explained among {MAX_PLAYERS} parties at most.")
     if level.keeps_weights_shared:
         raise InputError(
             f"At {level.name} no party holds its weights, so none can explain a score. Train at P3."
@@ -71,10 +80,6 @@ class Explainer:
         self, context: LevelContext, predictor: Predictor, preprocessor: Preprocessor, spec: TableSpec
     ) -> None:
         net, terms = context.net, context.terms
-        if type(predictor) is not Forward and not terms.level.on_shares:
-            raise InputError(
-                f"The level {terms.level.name} predicts in its own way, and cannot explain a score."
-            )
         self._context, self._net, self._model = context, net, context.model
         used = (column for column in preprocessor.columns if column.reason is None)
         columns = [c.name for c in used for _ in range(c.features.stop - c.features.start)]
@@ -95,8 +100,6 @@ class Explainer:
         if is_masked:
             assert isinstance(predictor, Forward)
             self._carrier, self._players[1:] = predictor.embeddings, ["+".join(net.roster.passives)]
-        if not terms.additive and len(self._players) > MAX_PLAYERS:
-            raise InputError(f"A head's score can be explained among {MAX_PLAYERS} parties at most.")
         self._gives = gives and (net.is_active or not is_masked)
         self._offers = {k: v for k, v in self._offers.items() if v.texts and not is_masked}
         self._average = torch.from_numpy(preprocessor.average)[None]

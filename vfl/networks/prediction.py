@@ -108,9 +108,10 @@ class NetworkScorer:
     def score(self, x: NDArray[np.float32]) -> Scores | None:
         return learner.predict(self._predictor, self._loss, x)
 
+    def check_explains(self, spec: TableSpec) -> None:
+        explaining.check(self._context, self._predictor, spec)
+
     def explain(self, x: NDArray[np.float32], spec: TableSpec) -> Explanation | None:
-        net = self._context.net
-        explaining.check(self._context.terms, net.name, net.is_active, spec)
         return explaining.Explainer(self._context, self._predictor, self._preprocessor, spec).explain(x)
 
     def close(self) -> None:

@@ -50,6 +50,9 @@ class Scorer(Protocol):
 class Explains(Protocol):
     """What a scorer adds if it can say why a row scores as it does."""
 
+    def check_explains(self, spec: TableSpec, /) -> None:
+        """Refuses, before any message, what the level or this party's `share` does not allow."""
+
     def explain(self, x: NDArray[Any], spec: TableSpec, /) -> Explanation | None:
         """In place of `score`. `spec` has this party's `share` and `reasons`."""
 

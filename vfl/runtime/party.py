@@ -2,10 +2,12 @@
 
 import os
 import secrets
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from parties.files import occupy
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network
 from parties.net.ledger import Ledger
-from parties.party import Holder
+from parties.party import Holder, Limits
 from parties.workers import Workers, limit_threads, open_workers
 from vfl.plan.events import Notice
 from vfl.plan.handshake import shake_hands
@@ -21,6 +23,7 @@ from vfl.plan.handshake import shake_hands
 READY = Message("ready", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
 
 _READERS = ("predict", "serve", "evaluate")  # the commands that need not write in the folder
+_served: deque[Path] = deque()
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,11 @@ def open_party(
     """
     with ExitStack() as stack:
         stack.enter_context(limit_threads(party.threads))
-        if folder and command in _READERS and not os.access(folder, os.W_OK):
+        is_optional = command in _READERS and not party.limits.ledger_required
+        if folder and is_optional and not os.access(folder, os.W_OK):
             net.notify(Notice(f"{folder} is read-only, so no ledger is kept."))
         elif folder:
-            stack.enter_context(_keep_ledger(net, folder, command))
+            stack.enter_context(_keep_ledger(net, folder, command, party.limits, is_optional))
         if folder and exclusive:
             stack.enter_context(occupy(folder))
         offer = shake_hands(net, command, *offers)
@@ -70,12 +74,28 @@ def barrier(net: Network, commit: Callable[[], None] = lambda: None) -> None:
 
 
 @contextmanager
-def _keep_ledger(net: Network, folder: Path, command: str) -> Iterator[None]:
+def _keep_ledger(
+    net: Network, folder: Path, command: str, limits: Limits, is_optional: bool
+) -> Iterator[None]:
     """One file for each attempt, so that none replaces another."""
     name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{command}-{secrets.token_hex(2)}.jsonl"
-    with Ledger(folder / "ledgers" / name) as ledger:
+    warn = (lambda text: net.notify(Notice(text))) if is_optional else None
+    rotation = (
+        (1e6 * limits.ledger_megabytes, partial(_prune, limits.ledgers_kept))
+        if command == "serve"
+        else (None, lambda path: None)
+    )
+    with Ledger(folder / "ledgers" / name, *rotation, warn) as ledger:
         net.traffic.taps.append(ledger)
         try:
             yield
         finally:
             net.traffic.taps.remove(ledger)
+
+
+def _prune(kept: int, newest: Path) -> None:
+    """A service removes only ledgers that its own process wrote."""
+    if newest not in _served:
+        _served.append(newest)
+    while len(_served) > kept:
+        _served.popleft().unlink(missing_ok=True)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parties.data import Preprocessor, Table, TableSpec, load
+import psi
+from parties.data import Preprocessor, Table, load
 from parties.errors import InputError
 from parties.net import Network
 from parties.net.view import View
@@ -21,13 +22,15 @@ from parties.workers import limit_threads
 from vfl.objectives.losses import Scores
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Modules, Terms
+from vfl.runtime import drift
 from vfl.runtime.dealer import call_dealer, record_view
 from vfl.runtime.family import Explains, Family, LocalModel, Scorer, ScoresJointly
 from vfl.runtime.output import Decisions
 from vfl.runtime.output import score_frame as score_frame
 from vfl.runtime.party import barrier, open_party
+from vfl.runtime.quota import Quota
 from vfl.runtime.rows import align, check_row_keys
-from vfl.runtime.rowset import Indices, RowSet
+from vfl.runtime.rowset import Indices, RevealedRows, RowSet
 from vfl.store.folders import PartyModel
 
 if TYPE_CHECKING:
@@ -90,16 +93,31 @@ class Scoring:
 
     def score(self, common: Indices | slice) -> Scores | None:
         """Every holder calls this with the same common rows. Only the active party gets scores."""
-        scores = self.scorer.score(self.x[common])
+        return self.score_features(self.x[common])
+
+    def features(self, table: Table, rows: Indices) -> NDArray[Any]:
+        """This party's inputs for any rows of any table, for `score_features` and `explain`."""
+        return self.scorer.prepare(table, RevealedRows(psi.Alignment(rows, self.rows.method, {})))
+
+    def score_features(self, x: NDArray[Any]) -> Scores | None:
+        scores = self.scorer.score(x)
         return self.decisions.calibrated(scores) if self.decisions and scores is not None else None
 
-    def explain(self, net: Network, keys: TableSpec) -> tuple[Scores | None, pd.DataFrame | None]:
-        """In place of `score`, for all common rows."""
+    def check_explains(self) -> Explains:
+        """Raises InputError unless this party can take part in an explanation."""
         if not isinstance(self.scorer, Explains):
             raise InputError(f'model = "{self.spec.terms.model}" cannot explain its scores. Use predict.')
-        if not len(self.x):
-            return None, None
-        if (explanation := self.scorer.explain(self.x, keys)) is None or self.decisions is None:
+        self.scorer.check_explains(self.spec.party.spec)
+        return self.scorer
+
+    def explain(self, net: Network, x: NDArray[Any]) -> tuple[Scores | None, pd.DataFrame | None]:
+        """In place of `score_features`."""
+        scorer = self.check_explains()
+        if (
+            not len(x)
+            or (explanation := scorer.explain(x, self.spec.party.spec)) is None
+            or self.decisions is None
+        ):
             return None, None
         notes = ["Reasons are given for two classes or a number, so these rows have none."]
         for note in explanation.notes + notes * (self.decisions.target.outputs > 1):
@@ -114,8 +132,10 @@ class Scored:
 
 
 @contextmanager
-def open_scoring(spec: PredictSpec, table: Table | None, net: Network, command: str) -> Iterator[Scoring]:
-    """Without `table`, the party reads its own once it knows which run scores."""
+def open_scoring(
+    spec: PredictSpec, table: Table | Callable[[PredictSpec], Table] | None, net: Network, command: str
+) -> Iterator[Scoring]:
+    """Without `table`, the party reads its own once it knows which run scores. A function is asked then."""
     offers = (spec, *spec.others)
     check_row_keys(net.roster, spec.party)
     with open_party(
@@ -129,9 +149,11 @@ def open_scoring(spec: PredictSpec, table: Table | None, net: Network, command: 
                 f"with. Score a file alone: vfl predict DIR --data {spec.part.name}=FILE --out scores.csv."
             )
         call_dealer(net, terms.level.on_shares)
-        table = read_rows(spec, net) if table is None else table
+        table = read_rows(spec, net) if table is None else table(spec) if callable(table) else table
         with net.phase("align"):
             rows = align(net, opened.workers, party, table, dataclasses.replace(terms.align, min_overlap=0))
+        if not net.is_active and command != "serve":  # which counts each request
+            Quota(party.limits, spec.folder).require(len(rows))
         with limit_threads(party.threads), net.phase("predict"):  # again, for the family's libraries
             scorer = family.scorer(net, opened.workers, terms, spec.part, spec.modules)
             decisions = Decisions.of(spec.part) if net.is_active else None
@@ -160,16 +182,17 @@ def predict_party(spec: PredictSpec, net: Network) -> Scored:
                 f"{table.id_hint()} Or score from this party's columns alone with --fallback."
             )
         net.notify(Progress("Scoring"))
-        scores, more = (
-            scoring.explain(net, spec.party.spec) if spec.explain else (scoring.score(slice(None)), None)
-        )
+        scores, more = scoring.explain(net, scoring.x) if spec.explain else (scoring.score(slice(None)), None)
+        shifts = drift.compare(net, scoring.spec.part, scoring.table, scoring.rows, scores)
     if table is None or not net.is_active:
         return Scored(None, view)
     rows = np.arange(len(table))
     found = common_index(table, scoring.rows)
     scores = None if scores is None else scores[found[found >= 0]]
     more = None if more is None else more.iloc[found[found >= 0]]
-    return Scored(score_frame(spec.part, table, rows, found >= 0, scores, fallback, more), view)
+    frame = score_frame(spec.part, table, rows, found >= 0, scores, fallback, more)
+    frame.attrs |= {"drift": drift.to_json(shifts)} if shifts else {}
+    return Scored(frame, view)
 
 
 def common_index(table: Table, rows: RowSet) -> Indices:

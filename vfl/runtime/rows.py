@@ -23,7 +23,7 @@ from parties.workers import Workers
 from vfl.compat.members import ReleasedRowSplit
 from vfl.objectives.decisions import check_threshold
 from vfl.objectives.losses import Floats
-from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, limits, passives_learn
+from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, active_learns, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
 from vfl.runtime.division import Division, disclose_division, divide, row_weights
@@ -242,6 +242,12 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
         facts += passives_learn(
             roster, "After each epoch, whether the validation loss was the best so far (for early stopping)."
         )
+    facts += active_learns(
+        roster,
+        "From a service, whether each ID that it asks about is held, and when a partner gains IDs. "
+        "Of a partner "
+        'that lists "drift" under share, the largest stability index of its columns, in steps of 0.1.',
+    )
     facts += disclose_trials(terms, roster)
     facts.append(Fact(EVERYONE, BREAKS))
     return facts + limits(

@@ -27,6 +27,8 @@ class ServerConfig:
     max_ids: int = 10_000  # in one request
     max_requests: int = 256  # in progress at once
     request_timeout: float = 30.0
+    idle_timeout: float = 60.0  # for a connection on which no answer is being worked out
+    refresh: float = 15.0  # between two looks for new IDs, and at the partners' news
 
     def __post_init__(self) -> None:
         given = [path is not None for path in (self.certificate, self.key, self.client_certificates)]
@@ -43,6 +45,8 @@ class ServerConfig:
             raise InputError(
                 "Give a positive --max-requests, and a --request-timeout of up to 86400 seconds."
             )
+        if not (0 < self.idle_timeout <= 86_400 and 0 < self.refresh <= 86_400):
+            raise InputError("Give an --idle-timeout and a --refresh of more than 0 and up to 86400 seconds.")
 
     @property
     def address(self) -> Address:

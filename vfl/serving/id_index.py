@@ -1,4 +1,4 @@
-"""The look-up from the IDs of a request to rows of the active party's file. None of this reaches a peer."""
+"""The look-up from the IDs of a request to the rows of a party's own table. None of this reaches a peer."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,8 @@ from parties.data.vectors import strings
 from parties.errors import InputError
 
 Key = tuple[str, ...]  # an ID as it was asked for: one text for each ID column
+
+LONGEST = 1024  # characters: a longer ID is never tidied, which would hold up every other request
 
 
 class IdIndex:
@@ -28,15 +30,22 @@ class IdIndex:
         single = len(self.columns) == 1
         return [(one,) if single and type(one) is str else self._key(k, one) for k, one in enumerate(ids)]
 
-    def rows(self, keys: Sequence[Key]) -> list[int]:
-        """Each key's row, or -1. IDs are compared by the rules that aligned the files."""
+    def canonical(self, keys: Sequence[Key]) -> list[str | None]:
+        """Each key as alignment compares it, or None for a blank one."""
         # Most IDs are asked for as they are compared, and need no tidying.
-        rows = [self._rows.get(key[0], -1) if len(key) == 1 else -1 for key in keys]
-        if missed := [number for number, row in enumerate(rows) if row < 0]:
+        found = [key[0] if len(key) == 1 and key[0] in self._rows else None for key in keys]
+        if missed := [k for k, key in enumerate(keys) if found[k] is None and max(map(len, key)) <= LONGEST]:
             parts = [strings(part) for part in zip(*(keys[number] for number in missed), strict=True)]
-            for number, key in zip(missed, combine(parts, self._rules).to_pylist(), strict=True):
-                rows[number] = self._rows.get(key, -1)
-        return rows
+            for number, text in zip(missed, combine(parts, self._rules).to_pylist(), strict=True):
+                found[number] = text
+        return found
+
+    def rows(self, keys: Sequence[Key]) -> list[int]:
+        """Each key's row, or -1."""
+        return self.rows_of(self.canonical(keys))
+
+    def rows_of(self, ids: Sequence[str | None]) -> list[int]:
+        return [self._rows.get(one, -1) for one in ids]
 
     def _key(self, number: int, given: object) -> Key:
         if isinstance(given, dict) and given.keys() == set(self.columns):

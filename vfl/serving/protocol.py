@@ -1,36 +1,59 @@
-"""Scoring on demand: the active party names rows by their place in the common order.
+"""The orders that the active party gives while it serves, and what a passive party answers.
 
-Assumes:  parties follow the protocol, and have aligned once, when they connected.
-Reveals:  to each passive party, which common rows are scored, and when; then what the level reveals of a
-          prediction. An ID that is not common to all never leaves the active party.
+An order is a step and its numbers. To score, those are places: of the common rows, or in the `directory`.
+
+Assumes:  parties follow the protocol.
+Reveals:  to a passive party, which of its rows are scored, in what order and when, and then what the level
+          reveals of a prediction. To the active party, whether each row is still held, and a `Status`.
 """
 
-from typing import NoReturn
+import enum
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
-from parties.net import ACTIVE, PASSIVE, Array, AtMost, Message, Network
-from vfl.objectives.losses import Scores
-from vfl.runtime.prediction import Scoring
-from vfl.runtime.rowset import Indices
-
-PLACES = Message("places", ACTIVE, PASSIVE, Array(np.int64))
+from parties.net import ACTIVE, PASSIVE, Array, Json, Message
+from vfl.runtime.resume import RunId
 
 MAX_PLACES = 200_000  # in one exchange
 
-
-def active(net: Network, scoring: Scoring, places: Indices) -> Scores:
-    for peer in net.passives:
-        peer.send(PLACES, places)
-    scores = scoring.score(places)
-    assert scores is not None
-    return scores
+Problem = Literal["limit", "unreadable"]
+PROBLEMS = {
+    "limit": "has reached its limit of scores for now",
+    "unreadable": "cannot read its rows or its count",
+}
 
 
-def passive(net: Network, scoring: Scoring) -> NoReturn:
-    """Scores the rows that are asked for, until the link ends."""
-    while True:
-        places = net.active.recv(PLACES, AtMost(MAX_PLACES))
-        if not len(places) or places.min() < 0 or places.max() >= len(scoring.rows):
-            raise net.active.broke_protocol("it asked for a row that is not among the common ones")
-        scoring.score(places)
+class Step(enum.IntEnum):
+    SCORE = 0
+    EXPLAIN = 1
+    POLL = 2  # the party sends its new tags and its status
+    LOOK_UP = 3  # of so many blinded IDs
+    RENEW = 4  # the parties open a model, and align, again
+
+
+class State(enum.IntEnum):
+    """Of a row. In any but the first, the party scores zeros in its place."""
+
+    SCORED = 0
+    GONE = 1
+    LIMIT = 2
+    UNREADABLE = 3
+
+
+@dataclass(frozen=True)
+class Status:
+    runs: list[RunId]  # the models that it could score with
+    has_changed: bool  # its file or its model, since they aligned
+    is_listed: bool  # all its IDs are in the directory
+    explains: bool
+    problem: Problem | None
+    drift: Annotated[float, Field(ge=0, le=1)] | None
+
+
+ORDER = Message("places", ACTIVE, PASSIVE, Array(np.int64))
+STATES = Message("row_states", PASSIVE, ACTIVE, Array(np.uint8))
+STATUS = Message("status", PASSIVE, ACTIVE, Json(Status, limit=1 << 12))
+RUN = Message("next_run", ACTIVE, PASSIVE, Json(str, limit=1 << 8))

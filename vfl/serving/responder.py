@@ -1,77 +1,72 @@
-"""The answer to a request: one row for each ID, as in scores.csv.
-
-Most requests hold one ID, for which plain lists are several times quicker than arrays or DataFrames.
-"""
+"""From a request's JSON to its answer: the parties' joint scores, or else the fallback model's."""
 
 import asyncio
-from collections.abc import Sequence
 
-import numpy as np
-
-from parties.data import Table
-from vfl.objectives.decisions import choose_classes, log_odds
-from vfl.objectives.losses import Scores
-from vfl.runtime.family import LocalModel
-from vfl.runtime.output import Decisions
+from parties.data.names import Header
+from parties.errors import InputError
+from vfl.serving.answers import Answer, OwnRows, Request
 from vfl.serving.batcher import UnavailableError
 from vfl.serving.connection import ConnectionState
-from vfl.serving.id_index import IdIndex, Key
+from vfl.serving.shelf import Shelf
 
-_Cell = str | float | None
-_Cells = dict[int, list[_Cell]]  # by a row of our own file: its status, prediction and probabilities
+FORM = 'Send JSON of the form {"ids": ["C17", "C18"]}, or {"rows": [{"id": "C17", "AGE": 31}]}.'
+LONGEST_VALUE = 10_000  # characters
+
+_PROBE_SECONDS = 5.0
 
 
 class Responder:
-    """A builder of answers, from the parties' joint scores or else from the fallback model's."""
+    def __init__(self, connection: ConnectionState, shelf: Shelf) -> None:
+        self.connection, self.shelf = connection, shelf
 
-    def __init__(
-        self, connection: ConnectionState, table: Table, decisions: Decisions, fallback: LocalModel | None
-    ) -> None:
-        self.connection = connection
-        self.fallback = fallback
-        self.index = IdIndex(table)
-        self._table = table
-        self._decisions, target = decisions, decisions.target
-        self._columns = [*self.index.columns, "status", "prediction", *(f"p_{c}" for c in target.classes)]
-        self._columns += ["points"] * bool(decisions.points)
-        self._unmatched: list[_Cell] = [
-            "unmatched",
-            *(None for _ in self._columns[len(self.index.columns) + 1 :]),
-        ]
+    @property
+    def falls_back(self) -> bool:
+        return self.shelf.current.fallback is not None
 
-    async def rows(self, keys: Sequence[Key], timeout: float) -> list[dict[str, _Cell]]:
-        """A row for each key. Without a fallback, raises UnavailableError if the partners do not score."""
-        rows = self.index.rows(keys)
-        known = [row for row in rows if row >= 0]  # other IDs have no columns even to fall back on
+    def parse(self, listed: list[object], has_values: bool, explain: bool) -> Request:
+        index = self.shelf.current.index
+        if not has_values or not listed:
+            return Request(index.keys(listed), None, explain)
+        rows = [row for row in listed if isinstance(row, dict)]
+        if len(rows) < len(listed):
+            raise InputError(f"Each of the rows must be an object. {FORM}")
+        for number, row in enumerate(rows):
+            if row.keys() != rows[0].keys():  # or a misspelt name would count as a missing value
+                raise InputError(
+                    f"rows[{number}] has other keys than rows[0]. Give null for a missing value."
+                )
+            if any(
+                isinstance(v, list | dict) or len(str(v)) + len(k) > LONGEST_VALUE for k, v in row.items()
+            ):
+                raise InputError(
+                    f"rows[{number}] holds a list, an object or over {LONGEST_VALUE:,} characters."
+                )
+        header = Header("rows[0]", list(rows[0]))
+        names = [header.names[header.find(column, "holds the ID")] for column in index.columns]
+        values = {name: [row[name] for row in rows] for name in header.names if name not in names}
+        return Request(index.keys([[row[name] for name in names] for row in rows]), values, explain)
+
+    async def answer(self, request: Request, timeout: float) -> Answer:
+        """Without a fallback, raises UnavailableError if the partners do not score."""
+        if not request.keys:
+            return Answer([], self.shelf.current.run_id)
         try:
-            cells = await self._score_jointly(known, timeout)
+            return await self._submit(request, timeout)
         except UnavailableError:
-            if self.fallback is None:
+            if not self.falls_back:
                 raise
-            cells = {}
-        if self.fallback and (left := [row for row in known if row not in cells]):
-            scores = await asyncio.to_thread(self.fallback, self._table, np.array(left))
-            cells |= self._cells(left, "fallback", scores)
-        return [
-            dict(zip(self._columns, (*key, *cells.get(row, self._unmatched)), strict=True))
-            for key, row in zip(keys, rows, strict=True)
-        ]
+        return await asyncio.to_thread(lambda: OwnRows(self.shelf.current, request).answer())
 
-    async def _score_jointly(self, rows: list[int], timeout: float) -> _Cells:
-        """The cells for those of `rows` that all parties have."""
-        batcher = self.connection.batcher
-        if batcher.places is None:
+    async def obstacle(self, timeout: float) -> str | None:
+        """Why a score would fail now, as the parties themselves say."""
+        try:
+            await self._submit(Request([]), min(timeout, _PROBE_SECONDS))
+        except UnavailableError as error:
+            return str(error)
+        return None
+
+    async def _submit(self, request: Request, timeout: float) -> Answer:
+        if not self.connection.ready:
             raise UnavailableError(self.connection.reason)
-        places = {row: place for row in rows if (place := batcher.places.item(row)) >= 0}
-        if not places:
-            return {}
-        return self._cells(list(places), "ok", await batcher.submit(list(places.values()), timeout))
-
-    def _cells(self, rows: list[int], status: str, scores: Scores) -> _Cells:
-        decisions, target = self._decisions, self._decisions.target
-        if target.task == "regression":
-            pairs = zip(rows, scores.tolist(), strict=True)
-            return {row: [status, value * target.scale + target.mean] for row, (value,) in pairs}
-        values = np.column_stack([scores, decisions.points(log_odds(scores))]) if decisions.points else scores
-        each = zip(rows, choose_classes(scores, decisions.threshold).tolist(), values.tolist(), strict=True)
-        return {row: [status, target.classes[chosen], *numbers] for row, chosen, numbers in each}
+        answer: Answer = await self.connection.batcher.submit(request, timeout)
+        return answer

@@ -12,19 +12,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, cast
 
-from parties.data import Table
 from parties.errors import KINDS, InputError, PeerError, TermsError
-from parties.net import Roster
+from parties.net import Network, Record, Roster
 from parties.runners import Processes, Program, Runner
+from vfl.estimators import load
 from vfl.estimators.base import Estimator
+from vfl.estimators.fitted import NewRows
 from vfl.jobs.scoring import deploy, read_job_for
 from vfl.plan.events import Notice
-from vfl.runtime.output import Decisions
+from vfl.runtime.dealer import NEEDED, dealer_program
 from vfl.runtime.prediction import PredictSpec
+from vfl.serving.active import active_program, standalone_program
 from vfl.serving.config import ServerConfig
-from vfl.serving.connection import ConnectionState
-from vfl.serving.programs import Ready, active_program, dealing_program, passive_program, standalone_program
+from vfl.serving.connection import COMMAND, ConnectionState, Ready
+from vfl.serving.passive import passive_program
 from vfl.serving.responder import Responder
+from vfl.serving.shelf import Shelf, Watch
 from vfl.serving.web import WebServer
 
 if TYPE_CHECKING:
@@ -44,24 +47,25 @@ class Started(TypedDict):
 class Service:
     """A scoring service, which reconnects its parties whenever a link fails.
 
-    It runs all parties with `hosts=None`, else the one that `hosts` names. A dealer has no request.
+    It runs all parties with `hosts=None`, else the one that `hosts` names. A dealer watches nothing.
     """
 
     def __init__(
         self,
         roster: Roster,
-        requests: Mapping[str, PredictSpec],
+        watches: Mapping[str, Watch],
         config: ServerConfig,
         hosts: "Hosts | None" = None,
     ) -> None:
         self._roster = roster
-        self._requests = requests
+        self._watches = watches
         self._config = config
-        self._hosts = hosts
+        # A service reconnects by itself, and must know at once that a partner is gone.
+        self._hosts = hosts and dataclasses.replace(hosts, reconnect_timeout=0)
         self._on_ready: Callable[[Started], None] | None = None
         self._name = hosts.name if hosts else roster.active  # the party of this very process
-        self._connection = ConnectionState()
-        self._table: Table | None = None
+        self._connection = ConnectionState(roster.neighbours(self._name))
+        self._shelf: Shelf | None = None
         self._server: WebServer | None = None
         self._falls_back = self._was_ready = False
         self._pause = PAUSE_SECONDS[0]
@@ -82,22 +86,13 @@ class Service:
                 self._pause = min(2 * self._pause, PAUSE_SECONDS[1])
 
     def _prepare(self, stack: ExitStack) -> None:
-        if (request := self._requests.get(self._name)) is None:
+        if (watch := self._watches.get(self._name)) is None:
             return
-        if request.others and self._name != self._roster.active:
-            return  # it reads its file once the active party has named the run
-        fallback, self._table = request.local_model(), request.read()
-        for note in self._table.notes:
-            self._observe(self._name, Notice(note))
+        self._shelf = stack.enter_context(Shelf(watch, lambda text: self._observe(self._name, Notice(text))))
         if self._name == self._roster.active:
-            responder = Responder(self._connection, self._table, Decisions.of(request.part), fallback)
-            info = {
-                "level": request.terms.level.name,
-                "model": request.terms.model,
-                "run_id": request.part.run_id,
-            }
-            self._server = stack.enter_context(WebServer(self._config, responder, info))
-            self._falls_back = fallback is not None
+            responder = Responder(self._connection, self._shelf)
+            self._server = stack.enter_context(WebServer(self._config, responder))
+            self._falls_back = responder.falls_back
             _log(f"Listening on {self._server.url}")
 
     def _connect(self, runner: Runner) -> None:
@@ -109,6 +104,10 @@ class Service:
             if not (self._was_ready or (self._falls_back and isinstance(error, PeerError))):
                 raise
             reason = "The parties' terms or models differ."
+            if self._shelf and isinstance(
+                error, TermsError
+            ):  # a partner may have come back with the new model
+                self._shelf.in_use = self._shelf.newest
             if isinstance(error, PeerError):
                 reason = f'Party "{error.party}" {KINDS[error.kind]}.'
             _log(f"{reason if isinstance(error, PeerError) and not error.detail else error} Reconnecting.")
@@ -116,15 +115,16 @@ class Service:
             self._connection.disconnect(reason)
 
     def _programs(self) -> dict[str, Program[None]]:
-        programs: dict[str, Program[None]] = dict.fromkeys(self._roster.names, dealing_program)
-        for name, request in self._requests.items():
+        programs: dict[str, Program[None]] = dict.fromkeys(self._roster.names, _dealing_program)
+        for name, watch in self._watches.items():
             if name == self._roster.active:
-                assert self._table is not None
+                assert self._shelf is not None
                 program = active_program if self._roster.passives else standalone_program
-                programs[name] = partial(program, request, self._table, self._connection.batcher)
+                programs[name] = partial(program, self._shelf, self._connection, self._connection.batcher)
             else:
-                table = self._table if name == self._name else None
-                programs[name] = partial(passive_program, request, table)
+                programs[name] = partial(
+                    passive_program, self._shelf if self._shelf and name == self._name else watch
+                )
         return programs
 
     def _observe(self, party: str, event: object) -> None:
@@ -133,7 +133,12 @@ class Service:
         elif isinstance(event, str):
             _log(event)
         elif isinstance(event, Ready) and party == self._name:
-            _log("Ready" if event.common_rows is None else f"Ready to score {event.common_rows:,} rows")
+            _log(
+                "Ready"
+                if event.run_id is None
+                else f"Ready to score {event.common_rows:,} rows with run {event.run_id}"
+            )
+            self._connection.alignments += 1
             if not self._was_ready:
                 gc.freeze()  # or a request would now and then wait for a sweep of all torch's objects
             if self._on_ready and not self._was_ready:
@@ -188,7 +193,32 @@ def open_service(
             setup.model.check_complete(requests)
         elif hosts.everyone != roster:
             raise InputError(f"This model was trained by {', '.join(roster.names)}. Name the same parties.")
-    return Service(roster, requests, config, hosts)
+    watches = {
+        name: Watch(
+            spec,
+            partial(_reload, folder, name, setup.parties[name], fallback, spec.part.roster),
+            config.refresh,
+        )
+        for name, spec in requests.items()
+    }
+    return Service(roster, watches, config, hosts)
+
+
+def _reload(folder: Path, name: str, rows: NewRows, fallback: bool, roster: Roster) -> PredictSpec:
+    model = load(folder, party=name).trained_by(roster)
+    if model.roster_ != roster:
+        raise InputError(f"The new model in {folder} is of other parties. Restart the service to use it.")
+    return model.requests({name: rows}, fallback=fallback)[name]
+
+
+def _dealing_program(net: Network) -> None:
+    def announce(record: Record) -> None:
+        if record.name == NEEDED.name:  # the active party has found all terms equal
+            net.notify(Ready())
+
+    net.traffic.taps.append(announce)
+    while True:  # once for each alignment
+        dealer_program(COMMAND, False, net)
 
 
 def _aligns(model: Estimator) -> bool:

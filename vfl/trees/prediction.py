@@ -99,6 +99,9 @@ class TreeScorer:
         self._answer(x)
         return None
 
+    def check_explains(self, spec: TableSpec) -> None:
+        pass
+
     def explain(self, x: NDArray[Any], spec: TableSpec) -> Explanation | None:
         net, forest, holders = self._net, self.model.forest, self._net.roster.holders
         own = Reasons.of(

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from parties.data.limits import MAX_CELL_BYTES, check_empty_rows, check_size, long_cell
 from parties.data.names import Header, fold, header_key, quoted
+from parties.data.read.database import Database, is_url
 from parties.data.read.decoding import check_packing
 from parties.data.read.delimited import Delimited
 from parties.data.read.frames import Frame, PandasHints, as_columns, named_columns, to_array
@@ -66,14 +67,19 @@ class Source:
         self.keeps_shape = False
         self.index: Any = next((given.index for given in (data, ids) if hasattr(given, "iloc")), None)
         self.reader: Reader
+        self.database: Database | None = None
         if isinstance(data, str | os.PathLike):
             if ids is not None or labels is not None:
                 raise InputError(
                     f"{name}: a file holds its own IDs and labels. Use id_column and label_column."
                 )
-            path = Path(data).expanduser()
-            self.name = path.name or str(path)
-            self.reader = _open_file(path, self.name, spec, self.notes, trained)
+            if is_url(data):
+                self.database = Database(str(data), spec, name)
+                self.name, self.reader = self.database.name, Frame(self.database.read())
+            else:
+                path = Path(data).expanduser()
+                self.name = path.name or str(path)
+                self.reader = _open_file(path, self.name, spec, self.notes, trained)
         else:
             self.name = f"{name}'s table"
             self.reader = self._open_frame(data, spec, ids, labels)
@@ -216,8 +222,10 @@ def _simplify(column: pa.Array) -> pa.Array:
     return column if any(test(kind) for test in tests) else as_text(column)
 
 
-def check_limits(path: Path, spec: TableSpec) -> None:
+def check_limits(path: Path | str, spec: TableSpec) -> None:
     """Refuses a file that unpacks beyond the limits, in a small part of the time that reading it takes."""
+    if isinstance(path, str):  # a database's URL
+        return
     source, kind = path.name or str(path), _reader_for(path)
     if kind is Parquet:
         Parquet(path, source, spec, [])

@@ -1,0 +1,266 @@
+"""The active party's side of a service: see `protocol`."""
+
+import time
+from collections import OrderedDict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parties.errors import InputError
+from parties.net import Network
+from vfl.plan.events import Notice
+from vfl.runtime import drift
+from vfl.runtime.prediction import Scoring, common_index, open_scoring
+from vfl.serving.answers import Answer, OwnRows, Request
+from vfl.serving.batcher import RequestBatcher, UnavailableError
+from vfl.serving.connection import COMMAND, ConnectionState, Ready
+from vfl.serving.directory import Directory
+from vfl.serving.protocol import ORDER, PROBLEMS, RUN, STATES, STATUS, State, Status, Step
+from vfl.serving.shelf import Loaded, Shelf
+from vfl.serving.window import SIZE, STEP, Window
+
+_TICK_SECONDS = 0.25
+_FRESH_SECONDS = 0.5  # for so long, a poll answers for the partners' health and directories
+
+Batcher = RequestBatcher[Request, Answer]
+Outcome = Answer | Exception
+
+
+def active_program(shelf: Shelf, state: ConnectionState, batcher: Batcher, net: Network) -> None:
+    """Requests wait while the parties renew, so none is lost, and each is scored by one model."""
+    following: Loaded | None = shelf.current
+    monitor = None
+    while loaded := following:
+        with open_scoring(loaded.spec, loaded.table, net, COMMAND) as scoring:
+            if not len(scoring.rows) and not loaded.live:
+                net.notify(Notice(f"No ID of {loaded.table.source} is common to all parties."))
+            monitor = monitor if monitor and shelf.in_use == loaded.run_id else _Monitor(loaded)
+            shelf.in_use = loaded.run_id
+            leader = _Leader(net, shelf, loaded, scoring, state, monitor)
+            batcher.is_open = True
+            net.notify(Ready(len(scoring.rows), loaded.run_id))
+            if (following := leader.serve(batcher)) is None:
+                raise InterruptedError  # the connection has ended, so the parties cannot close it in step
+
+
+def standalone_program(shelf: Shelf, state: ConnectionState, batcher: Batcher, net: Network) -> None:
+    """The program of a party that holds the whole model, as after FedAvg, and so needs no partner."""
+    loaded = None
+    while not batcher.is_closed:
+        if (newest := shelf.loaded.get(shelf.newest, shelf.current)) is not loaded:
+            loaded, shelf.in_use, batcher.is_open = newest, newest.run_id, True
+            model = replace(newest.spec, fallback=True).local_model()
+            net.notify(Ready(len(newest.table), newest.run_id))
+        for request, settle in batcher.gather(_TICK_SECONDS):
+            try:
+                if request.explain:
+                    raise InputError("This model has no parties' columns to tell apart. Leave explain out.")
+                own = OwnRows(newest, request)
+                if (
+                    model
+                    and own.table is not None
+                    and newest.decisions
+                    and (known := [k for k, row in enumerate(own.rows) if row >= 0])
+                ):
+                    own.fill(
+                        known, "ok", newest.decisions.calibrated(model(own.table, np.array(own.rows)[known]))
+                    )
+                settle(own.answer())
+            except (InputError, UnavailableError) as error:
+                settle(error)
+
+
+class _Monitor:
+    """The latest people's scores and own columns, for one model."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self.window, self.unpolled, self.has_warned = Window(loaded.spec.part), 0, False
+        self.scores: OrderedDict[object, list[float]] = OrderedDict()
+
+    def add(self, own: OwnRows, keys: list[int], scores: NDArray[Any]) -> None:
+        assert own.table is not None
+        self.unpolled += len(keys)
+        keys, people = keys[-SIZE:], [own.ids[k] for k in keys[-SIZE:]]
+        self.window.add(people, own.table, [own.rows[k] for k in keys])
+        for one, row in zip(people, scores[-SIZE:].tolist(), strict=True):
+            self.scores[one] = row
+            self.scores.move_to_end(one)
+        while len(self.scores) > SIZE:
+            self.scores.popitem(last=False)
+
+
+class _Leader:
+    def __init__(
+        self,
+        net: Network,
+        shelf: Shelf,
+        loaded: Loaded,
+        scoring: Scoring,
+        state: ConnectionState,
+        monitor: _Monitor,
+    ) -> None:
+        self._net, self._shelf, self._loaded, self._scoring = net, shelf, loaded, scoring
+        self._state, self._monitor = state, monitor
+        self._common = common_index(loaded.table, scoring.rows)
+        self._directories = [Directory(peer, len(scoring.rows)) for peer in net.passives]
+        self._poll()
+
+    def serve(self, batcher: Batcher) -> Loaded | None:
+        """Scores until the parties should renew. Returns what they will score with then."""
+        while not batcher.is_closed:
+            waiting = batcher.gather(min(_TICK_SECONDS, self._shelf.refresh))
+            for explain in {request.explain for request, _ in waiting}:
+                alike = [pair for pair in waiting if pair[0].explain == explain]
+                for (_, settle), outcome in zip(
+                    alike, self._answer([r for r, _ in alike], explain), strict=True
+                ):
+                    settle(outcome)
+            has_news = self._shelf.loaded is not self._shelved
+            if has_news or self._age > self._shelf.refresh or self._monitor.unpolled >= 2 * STEP:
+                self._poll()
+            if following := self._following():
+                self._order(Step.RENEW)
+                self._net.broadcast(RUN, following.run_id)
+                return following
+        return None
+
+    @property
+    def _age(self) -> float:
+        return time.monotonic() - self._polled
+
+    def _order(self, step: Step) -> None:
+        self._net.broadcast(ORDER, np.array([step], np.int64))
+
+    def _poll(self) -> None:
+        self._order(Step.POLL)
+        self._statuses: dict[str, Status] = {}
+        for directory in self._directories:
+            directory.recv_news()
+            self._statuses[directory.peer.peer] = directory.peer.recv(STATUS)
+        self._polled, self._shelved, monitor = time.monotonic(), self._shelf.loaded, self._monitor
+        found = drift.of_scores(self._loaded.spec.part, np.array(list(monitor.scores.values())))
+        found |= {
+            (name, ""): status.drift for name, status in self._statuses.items() if status.drift is not None
+        }
+        found |= {(self._net.name, column): index for column, index in monitor.window.indices.items()}
+        texts, self._state.drift, monitor.unpolled = drift.warnings(found), found, 0
+        for text in texts * (not monitor.has_warned):
+            self._net.notify(Notice(text))
+        monitor.has_warned = bool(texts)
+
+    def _following(self) -> Loaded | None:
+        """The newest model, once every party has it; or else this one, if any party's file has changed."""
+        shelved, statuses = self._shelved, self._statuses.values()
+        newest = shelved.get(self._shelf.newest)
+        if newest and newest.run_id != self._loaded.run_id and all(newest.run_id in s.runs for s in statuses):
+            return newest
+        same = shelved.get(self._loaded.run_id, self._loaded)
+        return same if same is not self._loaded or any(status.has_changed for status in statuses) else None
+
+    def _answer(self, requests: list[Request], explain: bool) -> list[Outcome]:
+        outcomes: list[Any] = []
+        found: dict[int, tuple[list[int], NDArray[np.int64]]] = {}
+        for number, request in enumerate(requests):
+            try:
+                self._check(request)
+                outcomes.append(own := OwnRows(self._loaded, request))
+                if (matched := self._match(own))[0]:
+                    found[number] = matched
+            except (InputError, UnavailableError) as error:
+                outcomes[number:] = [error]
+        if found:
+            self._score(outcomes, found, explain)
+        return [each.answer() if isinstance(each, OwnRows) else each for each in outcomes]
+
+    def _check(self, request: Request) -> None:
+        if not request.keys:
+            if self._age > _FRESH_SECONDS:
+                self._poll()
+            for name, problem in (
+                (name, status.problem) for name, status in self._statuses.items() if status.problem
+            ):
+                raise UnavailableError(f'Party "{name}" {PROBLEMS[str(problem)]}.')
+            try:
+                if self._loaded.live:
+                    self._loaded.live.check()
+            except InputError as error:
+                raise UnavailableError(str(error)) from None
+        if request.explain:
+            self._scoring.check_explains()
+            for name in (name for name, status in self._statuses.items() if not status.explains):
+                raise InputError(
+                    f'Party "{name}" does not share reasons, which this level needs. Leave explain out.'
+                )
+
+    def _match(self, own: OwnRows) -> tuple[list[int], NDArray[np.int64]]:
+        """The keys that every party holds, and their places at each passive party."""
+        known = [k for k, row in enumerate(own.rows) if row >= 0 and own.ids[k] is not None]
+        common = [self._common.item(own.stored[k]) if own.stored[k] >= 0 else -1 for k in known]
+        places = np.repeat(np.array(common, np.int64)[:, None], len(self._directories), axis=1)
+        if min(common, default=0) >= 0:
+            return known, places
+        if self._loaded.spec.terms.matches_ids:
+            places[places[:, 0] < 0] = self._look_up(
+                [str(own.ids[k]) for k, c in zip(known, common, strict=True) if c < 0]
+            )
+        is_held = (places >= 0).all(axis=1)
+        if own.request.values is not None and not is_held.all():
+            for name in (name for name, status in self._statuses.items() if not status.is_listed):
+                raise UnavailableError(f'Party "{name}" is still listing its IDs.')
+        return np.array(known)[is_held].tolist(), places[is_held]
+
+    def _look_up(self, ids: list[str]) -> NDArray[np.int64]:
+        pending = {}
+        for directory in self._directories:
+            if unknown := directory.unknown(ids):
+                directory.peer.send(ORDER, np.array([Step.LOOK_UP, len(unknown)], np.int64))
+                pending[directory.peer.peer] = directory.ask(unknown)
+        for name in [name for name, finish in pending.items() if not finish()]:
+            raise UnavailableError(f'Party "{name}" {PROBLEMS["limit"]}.')
+
+        def places() -> NDArray[np.int64]:
+            return np.array(
+                [[directory.place(one) for directory in self._directories] for one in ids], np.int64
+            )
+
+        if (found := places()).min() < 0 and self._age > _FRESH_SECONDS:
+            self._poll()
+            return places()
+        return found
+
+    def _score(
+        self, outcomes: list[Any], found: dict[int, tuple[list[int], NDArray[np.int64]]], explain: bool
+    ) -> None:
+        net, scoring = self._net, self._scoring
+        places = np.concatenate([each for _, each in found.values()])
+        for peer, column in zip(net.passives, places.T, strict=True):
+            peer.send(ORDER, np.concatenate([[Step.EXPLAIN if explain else Step.SCORE], column]))
+        x = np.concatenate([self._features(outcomes[number], *each) for number, each in found.items()])
+        states = np.array([peer.recv(STATES, len(x)) for peer in net.passives])
+        scores, frame = scoring.explain(net, x) if explain else (scoring.score_features(x), None)
+        assert scores is not None
+        more = None if frame is None else frame.astype(object).where(frame.notna(), None).to_dict("records")
+        start, worst = 0, states.max(axis=0)
+        for number, (keys, _) in found.items():
+            rows, own = np.arange(start, start := start + len(keys)), outcomes[number]
+            if (state := worst[rows].max()) >= State.LIMIT:
+                name = net.roster.passives[int(states[:, rows].max(axis=1).argmax())]
+                outcomes[number] = UnavailableError(
+                    f'Party "{name}" {PROBLEMS["limit" if state == State.LIMIT else "unreadable"]}.'
+                )
+                continue
+            if state:
+                keys, rows = (
+                    np.array(keys)[worst[rows] == State.SCORED].tolist(),
+                    rows[worst[rows] == State.SCORED],
+                )
+            own.fill(keys, "ok", scores[rows], more and [more[row] for row in rows])
+            self._monitor.add(own, keys, scores[rows])
+
+    def _features(self, own: OwnRows, keys: list[int], places: NDArray[np.int64]) -> NDArray[Any]:
+        assert own.table is not None
+        if own.table is self._loaded.table and places.max() < len(self._scoring.rows):
+            return self._scoring.x[places[:, 0]]
+        return self._scoring.features(own.table, np.array([own.rows[k] for k in keys]))

@@ -1,0 +1,164 @@
+"""A passive party's side of a service: see `protocol`."""
+
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parties.errors import InputError
+from parties.net import AtMost, Network
+from vfl.plan.events import Notice
+from vfl.runtime import drift
+from vfl.runtime.prediction import Scoring, open_scoring
+from vfl.runtime.quota import Quota
+from vfl.runtime.rowset import Indices
+from vfl.serving.connection import COMMAND, Ready
+from vfl.serving.directory import Listing
+from vfl.serving.protocol import MAX_PLACES, ORDER, RUN, STATES, STATUS, Problem, State, Status, Step
+from vfl.serving.shelf import Loaded, Shelf, Watch
+from vfl.serving.window import Window
+
+
+def passive_program(given: Shelf | Watch, net: Network) -> NoReturn:
+    """With a `Watch` the party keeps a shelf itself, as it must in a process of its own."""
+    if isinstance(given, Watch):
+        with Shelf(given, lambda text: net.notify(Notice(text))) as shelf:
+            passive_program(shelf, net)
+    offered, window = dict(given.loaded), None
+    while True:
+        first, *others = (each.spec for each in offered.values())
+        spec, tables = (
+            replace(first, others=tuple(others)),
+            {run: each.table for run, each in offered.items()},
+        )
+        with open_scoring(spec, lambda agreed, own=tables: own[agreed.part.run_id], net, COMMAND) as scoring:  # type: ignore[misc]
+            loaded = offered[scoring.spec.part.run_id]
+            window = window if window and given.in_use == loaded.run_id else Window(loaded.spec.part)
+            given.in_use = loaded.run_id
+            net.notify(Ready(len(scoring.rows), loaded.run_id))
+            following = _Partner(net, given, loaded, scoring, window).serve()
+        offered = {following.run_id: following}
+
+
+class _Partner:
+    def __init__(self, net: Network, shelf: Shelf, loaded: Loaded, scoring: Scoring, window: Window) -> None:
+        self._net, self._shelf, self._loaded, self._scoring, self._window = (
+            net,
+            shelf,
+            loaded,
+            scoring,
+            window,
+        )
+        self._listing = Listing(shelf.tags, loaded.table.ids.take(scoring.rows.places()).to_pylist())
+        limits, folder = loaded.spec.party.limits, loaded.spec.folder
+        self._scores, self._look_ups = Quota(limits, folder), Quota(limits, folder, "look-ups")
+        self._offered, self._said = shelf.loaded, set[str]()
+
+    def serve(self) -> Loaded:
+        """Follows orders until the parties renew. Returns what they will score with then."""
+        peer = self._net.active
+        while True:
+            order = peer.recv(ORDER, AtMost(1 + MAX_PLACES))
+            step, numbers = order[0] if len(order) else None, order[1:]
+            if step in (Step.SCORE, Step.EXPLAIN):
+                if not len(numbers) or numbers.min() < 0 or numbers.max() >= len(self._listing.ids):
+                    raise peer.broke_protocol("it asked for a row that is not among the common ones")
+                self._score(numbers, step == Step.EXPLAIN)
+            elif step == Step.LOOK_UP and len(numbers) == 1 and 0 < numbers[0] <= MAX_PLACES:
+                self._listing.evaluate(
+                    peer, int(numbers[0]), self._take(self._look_ups, int(numbers[0])) is None
+                )
+            elif step == Step.POLL:
+                self._report()
+            elif step == Step.RENEW and (run := peer.recv(RUN)) in self._offered:
+                return self._shelf.loaded.get(run) or self._offered[run]
+            else:
+                raise peer.broke_protocol("it gave an order that this party does not know")
+
+    def _score(self, places: Indices, explain: bool) -> None:
+        scoring = self._scoring
+        x, states = (
+            np.zeros((len(places), *scoring.x.shape[1:]), scoring.x.dtype),
+            np.zeros(len(places), np.uint8),
+        )
+        problem = self._take(self._scores, len(places))
+        try:
+            if problem is None:
+                states[~self._fill(x, places)] = State.GONE
+        except InputError as error:
+            problem = self._unreadable(error)
+        if problem:
+            x[:], states[:] = 0, State.LIMIT if problem == "limit" else State.UNREADABLE
+        self._net.active.send(STATES, states)
+        if explain:
+            scoring.explain(self._net, x)
+        else:
+            scoring.score_features(x)
+
+    def _fill(self, x: NDArray[Any], places: Indices) -> NDArray[np.bool_]:
+        """Puts in the features of the rows that this party holds now, and says which those are."""
+        loaded, scoring, people = (
+            self._loaded,
+            self._scoring,
+            [self._listing.ids[place] for place in places.tolist()],
+        )
+        if loaded.live is None and places.max() < len(scoring.rows):
+            x[:] = scoring.x[places]
+            self._window.add(people, loaded.table, scoring.rows.places(places).tolist())
+            return np.ones(len(places), bool)
+        table, found = (
+            loaded.live.read(people) if loaded.live else (loaded.table, loaded.index.rows_of(people))
+        )
+        rows = np.array(found)
+        if table is not None and (is_held := rows >= 0).any():
+            x[is_held] = scoring.features(table, rows[is_held])
+            self._window.add(np.array(people, object)[is_held], table, rows[is_held].tolist())
+        return rows >= 0
+
+    def _report(self) -> None:
+        loaded, live, self._offered = self._loaded, self._loaded.live, self._shelf.loaded
+        self._listing.send_news(self._net.active, live.stored if live else loaded, lambda: loaded.ids)
+        problem, explains = self._take(self._scores, 1, count=False), True
+        try:
+            if live and not problem:
+                live.check()
+        except InputError as error:
+            problem = self._unreadable(error)
+        try:
+            self._scoring.check_explains()
+        except InputError:
+            explains = False
+        indices = self._window.indices
+        for text in drift.warnings({(self._net.name, column): index for column, index in indices.items()}):
+            self._say("drift", text)
+        has_changed = self._offered.get(loaded.run_id, loaded) is not loaded
+        figure = drift.coarse(indices, loaded.spec.party.spec.share)
+        runs, self._offered = [*{loaded.run_id, *self._offered}], {loaded.run_id: loaded} | self._offered
+        self._net.active.send(
+            STATUS, Status(runs, has_changed, self._listing.is_complete, explains, problem, figure)
+        )
+
+    def _take(self, quota: Quota, rows: int, count: bool = True) -> Problem | None:
+        try:
+            if quota.take(rows, count=count):
+                return None
+        except InputError as error:
+            return self._unreadable(error)
+        self._say("limit", "max_scores is reached, so requests are turned down until the period moves on.")
+        return "limit"
+
+    def _unreadable(self, error: InputError) -> Problem:
+        # Its text may quote an ID, which no log gets.
+        self._say(
+            "unreadable", str(error) if str(error).startswith(("Cannot read", "max_scores")) else _UNFIT
+        )
+        return "unreadable"
+
+    def _say(self, topic: str, text: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._net.notify(Notice(text))
+
+
+_UNFIT = "Rows that were asked for cannot be read, as where an ID is repeated. vfl predict names the cause."
