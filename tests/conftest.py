@@ -31,3 +31,15 @@ def make_job(shared_data, tmp_path_factory):
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return lambda name: module.make(tmp_path_factory.mktemp("jobs"), name)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path_factory):
+    """`database(name)` gives the URL of a fresh, empty database."""
+    from tests import databases
+
+    is_file = request.param == "sqlite"
+    with (
+        databases.sqlite(tmp_path_factory.mktemp("databases")) if is_file else databases.postgresql() as make
+    ):
+        yield make
