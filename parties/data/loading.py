@@ -34,11 +34,13 @@ def load(
     labels: Any = None,
     preprocessor: Preprocessor | None = None,
     to_train: bool = False,
+    among: Table | None = None,
 ) -> Table:
     """Reads party `name`'s table: a path, a DataFrame, or an array with `ids` (and `labels`) beside it.
 
     With a `preprocessor`, only the columns that it uses are read, as the kinds that training decided.
     The label and the keyed columns may then be absent, unless the table is `to_train` on further.
+    A few rows are read as if they stood `among` a table's, which shows how numbers and dates are written.
     """
     learned = preprocessor.styles if preprocessor else {}
     source = Source(data, spec, name, ids, labels, learned.get("encoding"))
@@ -70,7 +72,7 @@ def load(
     unused = None
     if canonical.null_count and not preprocessor:
         unused = representative < 0 if spec.duplicates == "keep" else to_numpy(canonical.is_null(), np.bool_)
-    styles = Styles(source, spec, learned)
+    styles = Styles(source, spec, learned, among.styles if among is not None else {})
     pending: dict[int, PendingColumn] = {}
     for position, (column, kind) in wanted.items():
         collector = collectors[position]
@@ -205,7 +207,10 @@ def _gather(source: Source, collectors: Mapping[int, Collector]) -> tuple[list[p
             stored = [column.type for column in batch]
             _finish(collecting)
             plain |= {p: collector.mark for p, collector in collectors.items() if collector.is_plain}
-            collecting = [pool.submit(collect, share, batch) for share in shares]
+            if len(batch[0]) > FEW:
+                collecting = [pool.submit(collect, share, batch) for share in shares]
+            else:  # as in a request, which takes less than a thread's start
+                collect(list(collectors), batch)
         _finish(collecting)
     return [concatenate(texts) for texts in chunks.values()], stored
 

@@ -21,9 +21,10 @@ from parties.net.certificates import write_identity
 from tests.hosts.commands import Shell
 from tests.hosts.jobs import ALL_LEVELS, SMALL, JobFolder, tables
 from tests.hosts.processes import children, eventually, is_running
-from vfl.runtime.prediction import Scoring
 from vfl.serving import protocol
+from vfl.serving.directory import Listing, Tags
 from vfl.serving.id_index import IdIndex
+from vfl.serving.passive import _Partner
 
 PAIR = ("bank", "telco")
 SERVE = "serve run --job job.toml --listen 127.0.0.1:0 --json --data {0}={0}.csv"
@@ -83,7 +84,7 @@ def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     expected = batch(trained(folder), folder)
     with closing(Shell(folder)) as shell:
-        commands = shell.each(f"{SERVE} --max-ids 200", PAIR)
+        commands = shell.each(f"{SERVE} --max-ids 200 --refresh 600", PAIR)
         yield commands["bank"].report["url"], expected, commands, folder
 
 
@@ -150,21 +151,26 @@ def test_ids_are_looked_up_by_the_rules_that_aligned_them():
 
 @pytest.mark.parametrize("places", [[], [-1], [3]])
 def test_a_passive_party_refuses_places_outside_the_common_rows(places):
-    programs = {
-        "bank": lambda net: net.passives[0].send(protocol.PLACES, np.array(places, np.int64)),
-        "telco": lambda net: protocol.passive(net, Scoring(np.arange(3), np.zeros((3, 1)), *[None] * 4)),
-    }
+    def order(net):
+        net.passives[0].send(protocol.ORDER, np.array([protocol.Step.SCORE, *places], np.int64))
+
+    def follow(net):
+        partner = _Partner.__new__(_Partner)
+        partner._net, partner._listing = net, Listing(Tags(), ["a", "b", "c"])
+        partner.serve()
+
     with pytest.raises(PeerError, match="not among the common"):
-        vfl.Threads().run(Roster("bank", ("telco",)), programs)
+        vfl.Threads().run(Roster("bank", ("telco",)), {"bank": order, "telco": follow})
 
 
 @pytest.mark.slow
 def test_the_benchmark_reports_every_case(shell):
-    bench = shell("bench serve --level P1 --seconds 0.05 --tls --json")
+    bench = shell("bench serve --level P1 --seconds 0.05 --latency-ms 1 --requests 50 --json")
     cases = bench.report["cases"]
     assert bench.status() == 0
     assert [(case["ids"], case["clients"]) for case in cases] == [(1, 1), (1, 8), (1000, 1), (1000, 8)]
     assert all(0 < case["median_ms"] <= case["p99_ms"] and case["empty_ms"] > 0 for case in cases)
+    assert (bench.report["live"]["requests"] > 0, bench.report["memory"]["requests"]) == (True, 50)
 
 
 def test_each_id_has_a_status_and_keeps_its_place(served):
@@ -186,15 +192,20 @@ def test_concurrent_clients_each_get_their_own_rows(served):
         assert_rows_equal(answer, sample)
 
 
-def test_an_unmatched_id_never_leaves_and_no_id_is_logged(served):
+def test_an_id_that_the_active_party_lacks_never_leaves_and_no_id_is_logged(served):
     url, _, commands, folder = served
     (ledger,) = (folder / "run/bank/ledgers").iterdir()
+    scores(url, "customer-0")  # the partner may have gained it since, so it is looked up, blinded
     before = ledger.read_text()
-    scores(url, "customer-0", "customer-nobody")
+    scores(url, "customer-nobody")
     assert ledger.read_text() == before
-    scores(url, "customer-0", "customer-5", "customer-5")
+    scores(url, "customer-nobody", "customer-5")
     added = [json.loads(line) for line in ledger.read_text().removeprefix(before).splitlines()]
-    assert [(line["name"], line["shape"][0]) for line in added] == [("places", 1), ("embedding", 1)]
+    assert [(line["name"], line["shape"][0]) for line in added] == [
+        ("places", 2),
+        ("row_states", 1),
+        ("embedding", 1),
+    ]
     assert "customer" not in ledger.read_text() + "".join(command.said for command in commands.values())
 
 
@@ -304,8 +315,8 @@ def test_requests_over_the_limit_are_turned_away_and_a_stop_lets_the_rest_end(tm
     commands["telco"].wait_for("Ready")
     commands["telco"].send(signal.SIGSTOP)
     with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(scores, url, "customer-5")
-        eventually(lambda: "places" in ledger.read_text())
+        before, waiting = ledger.read_text(), pool.submit(scores, url, "customer-5")
+        eventually(lambda: "places" in ledger.read_text().removeprefix(before))
         assert call(url, {"ids": []})[0] == 429
         commands["bank"].send(signal.SIGTERM)
         commands["telco"].send(signal.SIGCONT)

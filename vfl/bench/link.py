@@ -1,13 +1,17 @@
 """A long link, emulated between parties on one machine."""
 
+import asyncio
 import struct
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from parties.net import Network, Roster
+from parties.net.address import Address
 from parties.net.channel import Link
 from parties.runners import Observer, Program, Runner
 
@@ -58,3 +62,30 @@ class Emulated:
         for channel in net.channels.values():
             channel._link = SlowLink(channel._link, self.megabits, self.latency_ms)
         return program(net)
+
+
+@contextmanager
+def delayed(address: Address, latency_ms: float) -> Iterator[Address]:
+    """A loopback address that leads to `address` over a link with this round trip, for commands to dial."""
+
+    async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            while data := await reader.read(1 << 20):
+                loop.call_later(latency_ms / 2e3, writer.write, data)
+        loop.call_later(latency_ms / 2e3, writer.close)
+
+    async def join(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            back, onward = await asyncio.open_connection(*address)
+        except OSError:  # it is not listening yet, and will be dialled again
+            writer.close()
+        else:
+            await asyncio.gather(carry(reader, onward), carry(back, writer))
+
+    loop = asyncio.new_event_loop()
+    server = loop.run_until_complete(asyncio.start_server(join, "127.0.0.1", 0))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        yield Address(*server.sockets[0].getsockname())
+    finally:
+        loop.call_soon_threadsafe(server.close)

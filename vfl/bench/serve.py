@@ -2,37 +2,37 @@
 
 import http.client
 import json
+import math
 import random
-import socket
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, cycle, islice, repeat
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
+from prometheus_client.parser import text_string_to_metric_families
 
 from parties.data import load, write_csv
 from parties.errors import InputError, VflError
-from parties.net.certificates import write_identity
 from parties.party import Holder
+from vfl.bench.service import serving
 from vfl.bench.trials import Say, without_notices
 from vfl.estimators.base import Estimator
-from vfl.jobs.job import Job, read_job
+from vfl.jobs.job import read_job
 
 CASES = ((1, 1), (1, 8), (1000, 1), (1000, 8))  # IDs in a request, and clients at once
 _TURNS = 5  # empty and real requests alternate, so that a busy moment slows both
 _EMPTY = b'{"ids":[]}'
-_GENERATED_ROWS = 3000
+_GENERATED_ROWS, _NEWCOMERS = 3000, 5000
 _GENERATED_JOB = """\
 [job]
 epochs = 1
@@ -58,18 +58,40 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """The active party's resident memory, after a tenth of the requests and after them all."""
+
+    requests: int
+    early_megabytes: float
+    final_megabytes: float
+
+
+@dataclass(frozen=True)
 class Result:
     level: str
     model: str
     links: str
     cases: list[Case]
+    live: Case | None = None  # of IDs that were not aligned, each asked for once with the own values
+    latency_ms: float = 0.0
+    memory: Memory | None = None
 
 
-def run(job_file: Path | None, level: str | None, tls: bool, seconds: float, say: Say) -> Result:
+def run(
+    job_file: Path | None,
+    level: str | None,
+    tls: bool,
+    seconds: float,
+    say: Say,
+    latency_ms: float = 0.0,
+    requests: int = 0,
+) -> Result:
     """Trains for one epoch, since latency does not depend on how well; then serves the training files."""
+    tls = tls or latency_ms > 0
     with tempfile.TemporaryDirectory(prefix="vfl-bench-") as scratch:
         folder = Path(scratch)
-        job = read_job(job_file or _generate(folder))
+        newcomers = [] if job_file else _generate(folder)
+        job = read_job(job_file or folder / "job.toml")
         if "align" not in job.estimator().parameter_names():
             raise InputError(f'model = "{job.model}" is served with no partner. Give a job of another model.')
         epochs = {"epochs": 1} if "epochs" in job.estimator().parameter_names() else {}
@@ -78,68 +100,47 @@ def run(job_file: Path | None, level: str | None, tls: bool, seconds: float, say
         with without_notices():
             model = job.estimator().fit(job.parties(), out=folder / "run", progress=False)
         holders = [party for party in job.parties() if isinstance(party, Holder)]
-        with _serving(job, holders, folder, tls) as url:
+        with serving(job.roster, {each.name: each.data for each in holders}, folder, tls, latency_ms) as url:
             ids = _matched_ids(url, model, holders[0])
             say("Measuring...")
-            cases = [_measure(url, ids, size, clients, seconds) for size, clients in CASES]
-    return Result(model.report_["level"], model.report_["model"], "tls" if tls else "local", cases)
+            cases = [_measure(url, cycle(_bodies(ids, size)), size, count, seconds) for size, count in CASES]
+            live = _measure(url, iter(newcomers), 1, 1, seconds) if newcomers else None
+            memory = _memory(url, cycle(newcomers + _bodies(ids, 1, 5000)), requests) if requests else None
+    report = model.report_
+    return Result(
+        report["level"], report["model"], "tls" if tls else "local", cases, live, latency_ms, memory
+    )
 
 
 def table(result: Result) -> str:
     links = "mutual TLS on loopback" if result.links == "tls" else "one machine"
+    links += f", with a round trip of {result.latency_ms:g} ms" * bool(result.latency_ms)
     lines = [
         f"Serving {result.model} at {result.level}, over {links}. Times in ms.",
         "  IDs  clients    median      p99    empty  x empty  requests/s",
     ]
     row = "{ids:>5} {clients:>8} {median_ms:>9.2f} {p99_ms:>8.2f} {empty_ms:>8.3f} {ratio:>8.1f}"
     row += " {per_second:>11,.0f}"
-    return "\n".join([*lines, *(row.format(**vars(case)) for case in result.cases)])
+    lines += [row.format(**vars(case)) for case in result.cases]
+    if result.live:
+        lines.append(row.format(**vars(result.live) | {"ids": "live"}))
+    if memory := result.memory:
+        lines.append(
+            f"The active party held {memory.early_megabytes:.1f} MB after {memory.requests // 10:,} "
+            f"requests, and {memory.final_megabytes:.1f} MB after {memory.requests:,}."
+        )
+    return "\n".join(lines)
 
 
-def _generate(folder: Path) -> Path:
-    x = np.random.default_rng(0).normal(size=(_GENERATED_ROWS, 20)).round(3)
+def _generate(folder: Path) -> list[bytes]:
+    """Writes a job. Returns a request for each person whom the active party's file lacks."""
+    x = np.random.default_rng(0).normal(size=(_GENERATED_ROWS + _NEWCOMERS, 20)).round(3)
     rows = pd.DataFrame(x).add_prefix("x").assign(id=[f"C{row:06d}" for row in range(len(x))])
-    write_csv(rows.iloc[:, 12:].assign(label=x[:, 0] + x[:, 19] > 0), folder / "bank.csv")
+    own = rows.iloc[:, 12:]
+    write_csv(own.assign(label=x[:, 0] + x[:, 19] > 0)[:_GENERATED_ROWS], folder / "bank.csv")
     write_csv(rows.iloc[:, :12].assign(id=rows["id"]), folder / "telco.csv")
     (folder / "job.toml").write_text(_GENERATED_JOB)
-    return folder / "job.toml"
-
-
-@contextmanager
-def _serving(job: Job, holders: Sequence[Holder], folder: Path, tls: bool) -> Iterator[str]:
-    """Runs the real command, and gives its URL once it is ready."""
-    command = [sys.executable, "-m", "vfl", "serve", str(folder / "run"), "--listen", "127.0.0.1:0", "--json"]
-    data = {party.name: [f"--data={party.name}={party.data}"] for party in holders}
-    if tls:
-        sites = _write_sites(job, folder)
-        extras = [["--job", str(sites), "--as", name, *data.get(name, [])] for name in job.roster.names]
-    else:
-        extras = [[argument for (argument,) in data.values()]]
-    with ExitStack() as stack:
-        log = stack.enter_context(open(folder / "serve.log", "a"))
-        servers = []
-        for extra in extras:
-            server = subprocess.Popen(command + extra, stdout=subprocess.PIPE, stderr=log)
-            servers.append(stack.enter_context(server))
-            stack.callback(servers[-1].terminate)
-        if not (line := servers[0].stdout and servers[0].stdout.readline()):
-            raise VflError(f"The server did not start:\n{(folder / 'serve.log').read_text()}")
-        yield json.loads(line)["url"]
-
-
-def _write_sites(job: Job, folder: Path) -> Path:
-    """The job's parties on loopback, with keys of their own that last as long as the benchmark."""
-    lines = [f"[job]\nactive = {json.dumps(job.roster.active, ensure_ascii=False)}"]
-    for name in job.roster.names:
-        write_identity(name, folder / "keys")
-        keys = {"certificate": f"keys/{name}.crt", "key": f"keys/{name}.key"}
-        keys |= {"role": "dealer"} if name == job.roster.dealer else {}
-        if name not in job.roster.passives:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                keys["address"] = f"127.0.0.1:{probe.getsockname()[1]}"
-        lines += [f'[parties."{name}"]', *(f'{key} = "{value}"' for key, value in keys.items())]
-    (folder / "sites.toml").write_text("\n".join(lines), "utf-8")
-    return folder / "sites.toml"
+    return [json.dumps({"rows": [row]}).encode() for row in own[_GENERATED_ROWS:].to_dict("records")]
 
 
 def _matched_ids(url: str, model: Estimator, active: Holder) -> list[Any]:
@@ -156,33 +157,49 @@ def _matched_ids(url: str, model: Estimator, active: Holder) -> list[Any]:
     return matched
 
 
-def _measure(url: str, ids: list[Any], size: int, clients: int, seconds: float) -> Case:
-    draw = random.Random(0)
-    pool = ids * (size // len(ids) + 1) if len(ids) < size else ids
-    bodies = [json.dumps({"ids": draw.sample(pool, size)}).encode() for _ in range(64)]
-    shares = [bodies[client::clients] for client in range(clients)]
+def _bodies(ids: list[Any], size: int, count: int = 64) -> list[bytes]:
+    draw, pool = random.Random(0), ids * (size // len(ids) + 1) if len(ids) < size else ids
+    return [json.dumps({"ids": draw.sample(pool, size)}).encode() for _ in range(count)]
+
+
+def _measure(url: str, bodies: Iterator[bytes], size: int, clients: int, seconds: float) -> Case:
     empty: list[float] = []
     real: list[float] = []
     spent = 0.0
     with ThreadPoolExecutor(clients) as threads:
         for _ in range(_TURNS):
-            empty += chain(*threads.map(partial(_client, url, seconds / _TURNS / 4), [[_EMPTY]] * clients))
+            empty += chain(
+                *threads.map(partial(_client, url, seconds / _TURNS / 4), [repeat(_EMPTY)] * clients)
+            )
             began = time.perf_counter()
-            real += chain(*threads.map(partial(_client, url, seconds / _TURNS), shares))
+            real += chain(*threads.map(partial(_client, url, seconds / _TURNS), [bodies] * clients))
             spent += time.perf_counter() - began
     median, p99 = np.percentile(real, [50, 99]) * 1000
     empty_ms = float(np.median(empty)) * 1000
     return Case(size, clients, len(real), median, p99, empty_ms, median / empty_ms, len(real) / spent)
 
 
-def _client(url: str, seconds: float, bodies: Sequence[bytes]) -> list[float]:
+def _memory(url: str, bodies: Iterator[bytes], requests: int) -> Memory:
+    def after(count: int) -> float:
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(partial(_client, url, math.inf), [islice(bodies, count)] * 8))
+        with urlopen(f"{url}/metrics") as answer:
+            families = text_string_to_metric_families(answer.read().decode())
+        for family in (family for family in families if family.name == "process_resident_memory_bytes"):
+            return family.samples[0].value / 1e6
+        raise InputError("A service reports its memory only on Linux. Leave --requests out.")
+
+    return Memory(requests, after(requests // 10), after(requests - requests // 10))
+
+
+def _client(url: str, seconds: float, bodies: Iterator[bytes]) -> list[float]:
     """One request after another on one connection. Returns how long each took."""
     times: list[float] = []
     with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as line:
         line.connect()
         end = time.perf_counter() + seconds
-        while (began := time.perf_counter()) < end or not times:
-            _post(line, bodies[len(times) % len(bodies)])
+        while ((began := time.perf_counter()) < end or not times) and (body := next(bodies, None)):
+            _post(line, body)
             times.append(time.perf_counter() - began)
     return times
 

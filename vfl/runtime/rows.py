@@ -244,9 +244,17 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
         )
     facts += active_learns(
         roster,
-        "From a service, whether each ID that it asks about is held, and when a partner gains IDs. "
-        "Of a partner "
-        'that lists "drift" under share, the largest stability index of its columns, in steps of 0.1.',
+        "From a service, beyond what alignment shows: whether each partner holds any ID that it asks about, "
+        "then or later; how many IDs each gains or loses, and when; and when each changes its file or "
+        "model, fails to read, or reaches max_scores. By holding its own values fixed, it sees how the "
+        "partners' columns move each score.",
+        'Of a partner that lists "drift" under share, the largest stability index of its columns, in steps '
+        "of 0.1. If it picks rows whose index lies at a step, adding a person tells a bit about them.",
+    )
+    facts += passives_learn(
+        roster,
+        "From a service: which of its rows are scored, and when, and which of those another partner could "
+        "not score; and how many other IDs are asked about, but not which.",
     )
     facts += disclose_trials(terms, roster)
     facts.append(Fact(EVERYONE, BREAKS))

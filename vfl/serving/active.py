@@ -3,6 +3,7 @@
 import time
 from collections import OrderedDict
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from vfl.serving.answers import Answer, OwnRows, Request
 from vfl.serving.batcher import RequestBatcher, UnavailableError
 from vfl.serving.connection import COMMAND, ConnectionState, Ready
 from vfl.serving.directory import Directory
-from vfl.serving.protocol import ORDER, PROBLEMS, RUN, STATES, STATUS, State, Status, Step
+from vfl.serving.protocol import KEPT, ORDER, PROBLEMS, RUN, STATES, STATUS, State, Status, Step
 from vfl.serving.shelf import Loaded, Shelf
 from vfl.serving.window import SIZE, STEP, Window
 
@@ -29,7 +30,7 @@ Outcome = Answer | Exception
 
 
 def active_program(shelf: Shelf, state: ConnectionState, batcher: Batcher, net: Network) -> None:
-    """Requests wait while the parties renew, so none is lost, and each is scored by one model."""
+    """Requests wait, up to their timeout, while the parties renew. Each is scored by one model."""
     following: Loaded | None = shelf.current
     monitor = None
     while loaded := following:
@@ -149,6 +150,7 @@ class _Leader:
         for text in texts * (not monitor.has_warned):
             self._net.notify(Notice(text))
         monitor.has_warned = bool(texts)
+        self._state.stale = [name for name, status in self._statuses.items() if status.is_stale]
 
     def _following(self) -> Loaded | None:
         """The newest model, once every party has it; or else this one, if any party's file has changed."""
@@ -206,7 +208,8 @@ class _Leader:
                 [str(own.ids[k]) for k, c in zip(known, common, strict=True) if c < 0]
             )
         is_held = (places >= 0).all(axis=1)
-        if own.request.values is not None and not is_held.all():
+        # One that was aligned, and did not match then, need not wait for the listing.
+        if any(own.stored[k] < 0 or own.request.values is not None for k in compress(known, ~is_held)):
             for name in (name for name, status in self._statuses.items() if not status.is_listed):
                 raise UnavailableError(f'Party "{name}" is still listing its IDs.')
         return np.array(known)[is_held].tolist(), places[is_held]
@@ -239,25 +242,27 @@ class _Leader:
             peer.send(ORDER, np.concatenate([[Step.EXPLAIN if explain else Step.SCORE], column]))
         x = np.concatenate([self._features(outcomes[number], *each) for number, each in found.items()])
         states = np.array([peer.recv(STATES, len(x)) for peer in net.passives])
-        scores, frame = scoring.explain(net, x) if explain else (scoring.score_features(x), None)
-        assert scores is not None
+        worst = states.max(axis=0)
+        kept = worst == State.SCORED
+        if net.roster.passives[1:]:
+            net.broadcast(KEPT, kept.astype(np.uint8))
+        scores, frame = None, None
+        if kept.any():
+            scores, frame = (
+                scoring.explain(net, x[kept]) if explain else (scoring.score_features(x[kept]), None)
+            )
         more = None if frame is None else frame.astype(object).where(frame.notna(), None).to_dict("records")
-        start, worst = 0, states.max(axis=0)
+        start, ranks = 0, kept.cumsum() - 1
         for number, (keys, _) in found.items():
-            rows, own = np.arange(start, start := start + len(keys)), outcomes[number]
-            if (state := worst[rows].max()) >= State.LIMIT:
-                name = net.roster.passives[int(states[:, rows].max(axis=1).argmax())]
-                outcomes[number] = UnavailableError(
-                    f'Party "{name}" {PROBLEMS["limit" if state == State.LIMIT else "unreadable"]}.'
-                )
-                continue
-            if state:
-                keys, rows = (
-                    np.array(keys)[worst[rows] == State.SCORED].tolist(),
-                    rows[worst[rows] == State.SCORED],
-                )
-            own.fill(keys, "ok", scores[rows], more and [more[row] for row in rows])
-            self._monitor.add(own, keys, scores[rows])
+            span, own = slice(start, start := start + len(keys)), outcomes[number]
+            if (state := worst[span].max()) >= State.LIMIT:
+                name = net.roster.passives[int(states[:, span].max(axis=1).argmax())]
+                problem = PROBLEMS["limit" if state == State.LIMIT else "unreadable"]
+                outcomes[number] = UnavailableError(f'Party "{name}" {problem}.')
+            elif scores is not None and len(rows := ranks[span][kept[span]]):
+                keys = list(compress(keys, kept[span]))
+                own.fill(keys, "ok", scores[rows], more and [more[row] for row in rows])
+                self._monitor.add(own, keys, scores[rows])
 
     def _features(self, own: OwnRows, keys: list[int], places: NDArray[np.int64]) -> NDArray[Any]:
         assert own.table is not None

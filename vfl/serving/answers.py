@@ -6,8 +6,9 @@ Most requests hold one ID, for which plain lists are several times quicker than 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
-from parties.data import IdRules, Preprocessor, Table, load
+from parties.data import IdRules, Table, load
 from parties.errors import InputError
 from vfl.objectives.decisions import choose_classes, log_odds
 from vfl.objectives.losses import Scores
@@ -84,10 +85,18 @@ class OwnRows:
 
 def _read_values(loaded: Loaded, values: dict[str, list[object]], rows: int) -> Table:
     """As a file of these rows would be read. They are numbered, since an ID may be blank or come twice."""
-    spec, preprocessor = loaded.table.spec, Preprocessor.from_json(loaded.spec.part.preprocessor)
+    spec, preprocessor = loaded.table.spec, loaded.preprocessor
     numbers = {name: list(range(rows)) for name in loaded.index.columns}
     spec = replace(spec, label_column=None)
-    return load(values | numbers, spec, IdRules(), name="The request", preprocessor=preprocessor)
+    typed = {name: _typed(cells) for name, cells in values.items()}
+    return load(
+        typed | numbers, spec, IdRules(), name="The request", preprocessor=preprocessor, among=loaded.table
+    )
+
+
+def _typed(cells: list[object]) -> object:
+    """JSON's fractions stay numbers, whatever decimal mark the party's file has."""
+    return pa.array(cells, pa.float64()) if {*map(type, cells)} - {type(None)} == {float} else cells
 
 
 def _names(decisions: Decisions) -> list[str]:

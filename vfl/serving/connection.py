@@ -26,6 +26,7 @@ class ConnectionState:
         self.last_failure: str | None = None
         self.alignments = 0
         self.drift: Drift = {}
+        self.stale: list[str] = []  # the partners that failed to read their newest rows or model
 
     @property
     def ready(self) -> bool:

@@ -6,8 +6,8 @@
 
 Assumes:  parties follow the protocol; one-more Diffie-Hellman on Curve25519; hashes as random oracles.
 Reveals:  to the active party, how many IDs a passive party gains and when, and whether each ID that it asks
-          about is held; to a passive party, how many it asks about. A blinded ID is a uniform point, against
-          which no guess can be tested.
+          about is held, then or while the key lasts; to a passive party, how many it asks about. A blinded ID
+          is a uniform point, against which no guess can be tested.
 """
 
 import hashlib

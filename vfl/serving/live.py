@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from parties.data import IdRules, Preprocessor, Table, TableSpec, canonical_ids, load
+from parties.data import Preprocessor, Table, TableSpec, canonical_ids, load
 from parties.data.read.database import Database
 from parties.data.read.frames import to_column
 from vfl.serving.id_index import Key
@@ -23,9 +23,9 @@ class LiveRows:
     def __init__(self, database: Database, first: Table, preprocessor: Preprocessor, name: str) -> None:
         self._database, self._preprocessor, self._name = database, preprocessor, name
         self._spec: TableSpec = replace(first.spec, label_column=None)
-        self._rules: IdRules = first.rules
+        self._first, self._rules = first, first.rules
         self._columns = [first.origin.reader.header[position] for position in first.origin.id_positions]
-        self.stored: dict[str, tuple[Any, ...]] = {}
+        self.stored: dict[str, list[tuple[Any, ...]]] = {}  # in the order of the rows
         self.scan()
 
     def scan(self) -> None:
@@ -33,14 +33,18 @@ class LiveRows:
         columns = self._database.read(self._columns)
         table = pa.table([to_column(values) for _, values in columns], self._spec.id_columns)
         ids = canonical_ids(table, self._spec, self._rules).to_pylist() if len(table) else []
-        rows = zip(*(values for _, values in columns), strict=True)
-        self.stored = {one: row for one, row in zip(ids, rows, strict=True) if one is not None}
+        stored: dict[str, list[tuple[Any, ...]]] = {}
+        for one, row in zip(ids, zip(*(values for _, values in columns), strict=True), strict=True):
+            if one is not None:
+                stored.setdefault(one, []).append(row)
+        self.stored = stored
 
     def read(self, ids: Sequence[str | None], keys: Sequence[Key] = ()) -> tuple[Table | None, list[int]]:
         """A table, and each ID's row in it or -1. One that the last scan lacks is tried as spelled."""
         stored = self.stored
-        wanted = {stored[one] for one in ids if one in stored}
-        sample = next(iter(stored.values()), ("",) * len(self._columns))
+        chosen = {"first": slice(1), "last": slice(-1, None)}.get(self._spec.duplicates, slice(None))
+        wanted = {spelling for one in ids if one in stored for spelling in stored[one][chosen]}
+        sample = next(iter(stored.values()), [("",) * len(self._columns)])[0]
         for one, key in zip(ids, keys, strict=False):
             if one is not None and one not in stored and all(isinstance(part, _ID_TYPES) for part in sample):
                 with suppress(ValueError, ArithmeticError):
@@ -52,10 +56,17 @@ class LiveRows:
         columns = dict(self._database.look_up(self._columns, list(wanted))) if wanted else {}
         if not any(columns.values()):
             return None, [-1] * len(ids)
-        table = load(columns, self._spec, self._rules, name=self._name, preprocessor=self._preprocessor)
+        table = load(
+            columns,
+            self._spec,
+            self._rules,
+            name=self._name,
+            preprocessor=self._preprocessor,
+            among=self._first,
+        )
         rows = {one: row for row, one in enumerate(table.ids.to_pylist()) if one is not None}
         return table, [rows.get(one, -1) for one in ids]
 
     def check(self) -> None:
         """Raises InputError unless a row can be read now."""
-        self.read([next(iter(self.stored), None)])
+        self.read([next((one for one, rows in self.stored.items() if not rows[1:]), None)])

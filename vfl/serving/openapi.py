@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from parties.data import Preprocessor
 from vfl.serving.config import ServerConfig
 from vfl.serving.shelf import Loaded
 
@@ -20,7 +19,7 @@ _TYPES = {"number": ["number", "string", "null"], "date": ["string", "null"]}
 def describe(loaded: Loaded, config: ServerConfig) -> dict[str, object]:
     assert loaded.decisions is not None
     one, ids = {"type": ["string", "integer"]}, loaded.index.columns
-    own = Preprocessor.from_json(loaded.spec.part.preprocessor).needed
+    own = loaded.preprocessor.needed
     values = {
         step.name: {"type": _TYPES.get(step.kind, ["string", "number", "boolean", "null"])} for step in own
     }

@@ -15,7 +15,7 @@ from vfl.runtime.quota import Quota
 from vfl.runtime.rowset import Indices
 from vfl.serving.connection import COMMAND, Ready
 from vfl.serving.directory import Listing
-from vfl.serving.protocol import MAX_PLACES, ORDER, RUN, STATES, STATUS, Problem, State, Status, Step
+from vfl.serving.protocol import KEPT, MAX_PLACES, ORDER, RUN, STATES, STATUS, Problem, State, Status, Step
 from vfl.serving.shelf import Loaded, Shelf, Watch
 from vfl.serving.window import Window
 
@@ -23,7 +23,7 @@ from vfl.serving.window import Window
 def passive_program(given: Shelf | Watch, net: Network) -> NoReturn:
     """With a `Watch` the party keeps a shelf itself, as it must in a process of its own."""
     if isinstance(given, Watch):
-        with Shelf(given, lambda text: net.notify(Notice(text))) as shelf:
+        with Shelf(given, lambda text: net.notify(Notice(text)), afresh=True) as shelf:
             passive_program(shelf, net)
     offered, window = dict(given.loaded), None
     while True:
@@ -77,24 +77,31 @@ class _Partner:
                 raise peer.broke_protocol("it gave an order that this party does not know")
 
     def _score(self, places: Indices, explain: bool) -> None:
-        scoring = self._scoring
-        x, states = (
-            np.zeros((len(places), *scoring.x.shape[1:]), scoring.x.dtype),
-            np.zeros(len(places), np.uint8),
-        )
-        problem = self._take(self._scores, len(places))
-        try:
-            if problem is None:
-                states[~self._fill(x, places)] = State.GONE
-        except InputError as error:
-            problem = self._unreadable(error)
-        if problem:
-            x[:], states[:] = 0, State.LIMIT if problem == "limit" else State.UNREADABLE
-        self._net.active.send(STATES, states)
-        if explain:
-            scoring.explain(self._net, x)
+        net, scoring = self._net, self._scoring
+        x = np.zeros((len(places), *scoring.x.shape[1:]), scoring.x.dtype)
+        if problem := self._take(self._scores, len(places)):
+            states = np.full(len(places), State.LIMIT if problem == "limit" else State.UNREADABLE, np.uint8)
         else:
-            scoring.score_features(x)
+            states = self._states(x, places)
+        net.active.send(STATES, states)
+        kept = states == State.SCORED
+        if net.roster.passives[1:]:
+            kept &= net.active.recv(KEPT, len(places)) > 0
+        if kept.any() and explain:
+            scoring.explain(net, x[kept])
+        elif kept.any():
+            scoring.score_features(x[kept])
+
+    def _states(self, x: NDArray[Any], places: Indices) -> NDArray[np.uint8]:
+        """A row that cannot be read is found by halving, so that it fails no other client's request."""
+        try:
+            return np.where(self._fill(x, places), State.SCORED, State.GONE).astype(np.uint8)
+        except InputError as error:
+            self._unreadable(error)
+            if len(places) == 1 or str(error).startswith(_DOWN):
+                return np.full(len(places), State.UNREADABLE, np.uint8)
+        half = len(places) // 2
+        return np.concatenate([self._states(x[:half], places[:half]), self._states(x[half:], places[half:])])
 
     def _fill(self, x: NDArray[Any], places: Indices) -> NDArray[np.bool_]:
         """Puts in the features of the rows that this party holds now, and says which those are."""
@@ -136,7 +143,10 @@ class _Partner:
         figure = drift.coarse(indices, loaded.spec.party.spec.share)
         runs, self._offered = [*{loaded.run_id, *self._offered}], {loaded.run_id: loaded} | self._offered
         self._net.active.send(
-            STATUS, Status(runs, has_changed, self._listing.is_complete, explains, problem, figure)
+            STATUS,
+            Status(
+                runs, has_changed, self._listing.is_complete, self._shelf.is_stale, explains, problem, figure
+            ),
         )
 
     def _take(self, quota: Quota, rows: int, count: bool = True) -> Problem | None:
@@ -150,9 +160,7 @@ class _Partner:
 
     def _unreadable(self, error: InputError) -> Problem:
         # Its text may quote an ID, which no log gets.
-        self._say(
-            "unreadable", str(error) if str(error).startswith(("Cannot read", "max_scores")) else _UNFIT
-        )
+        self._say("unreadable", str(error) if str(error).startswith(_DOWN) else _UNFIT)
         return "unreadable"
 
     def _say(self, topic: str, text: str) -> None:
@@ -161,4 +169,5 @@ class _Partner:
             self._net.notify(Notice(text))
 
 
+_DOWN = ("Cannot read", "max_scores")  # how the errors begin that are about no row
 _UNFIT = "Rows that were asked for cannot be read, as where an ID is repeated. vfl predict names the cause."

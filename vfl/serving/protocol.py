@@ -4,7 +4,8 @@ An order is a step and its numbers. To score, those are places: of the common ro
 
 Assumes:  parties follow the protocol.
 Reveals:  to a passive party, which of its rows are scored, in what order and when, and then what the level
-          reveals of a prediction. To the active party, whether each row is still held, and a `Status`.
+          reveals of a prediction. With several, which of them another could not score.
+          To the active party, whether each row is still held, and a `Status`.
 """
 
 import enum
@@ -35,7 +36,7 @@ class Step(enum.IntEnum):
 
 
 class State(enum.IntEnum):
-    """Of a row. In any but the first, the party scores zeros in its place."""
+    """Of a row. It is scored only if every party says so."""
 
     SCORED = 0
     GONE = 1
@@ -48,6 +49,7 @@ class Status:
     runs: list[RunId]  # the models that it could score with
     has_changed: bool  # its file or its model, since they aligned
     is_listed: bool  # all its IDs are in the directory
+    is_stale: bool  # it failed to read its newest rows or model
     explains: bool
     problem: Problem | None
     drift: Annotated[float, Field(ge=0, le=1)] | None
@@ -55,5 +57,6 @@ class Status:
 
 ORDER = Message("places", ACTIVE, PASSIVE, Array(np.int64))
 STATES = Message("row_states", PASSIVE, ACTIVE, Array(np.uint8))
+KEPT = Message("rows_kept", ACTIVE, PASSIVE, Array(np.uint8))  # a lone partner knows them already
 STATUS = Message("status", PASSIVE, ACTIVE, Json(Status, limit=1 << 12))
 RUN = Message("next_run", ACTIVE, PASSIVE, Json(str, limit=1 << 8))

@@ -4,6 +4,7 @@ import asyncio
 
 from parties.data.names import Header
 from parties.errors import InputError
+from vfl.runtime import drift
 from vfl.serving.answers import Answer, OwnRows, Request
 from vfl.serving.batcher import UnavailableError
 from vfl.serving.connection import ConnectionState
@@ -22,6 +23,13 @@ class Responder:
     @property
     def falls_back(self) -> bool:
         return self.shelf.current.fallback is not None
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is amiss although scores succeed."""
+        stale = [self.shelf.current.spec.part.name] * self.shelf.is_stale + self.connection.stale
+        texts = [f'Party "{name}" cannot read its newest rows or model. See its log.' for name in stale]
+        return texts + drift.warnings(self.connection.drift)
 
     def parse(self, listed: list[object], has_values: bool, explain: bool) -> Request:
         index = self.shelf.current.index

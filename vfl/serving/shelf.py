@@ -26,6 +26,7 @@ class Loaded:
 
     spec: PredictSpec
     table: Table
+    preprocessor: Preprocessor
     index: IdIndex
     live: LiveRows | None  # where the rows are in a database, and are matched by their IDs
     fallback: LocalModel | None
@@ -35,11 +36,13 @@ class Loaded:
     def read(cls, spec: PredictSpec) -> "Loaded":
         spec = replace(spec, others=())
         fallback, table, live = spec.local_model(), spec.read(), None
+        preprocessor = Preprocessor.from_json(spec.part.preprocessor)
         if (database := table.origin.database) and spec.terms.matches_ids:
-            live = LiveRows(database, table, Preprocessor.from_json(spec.part.preprocessor), spec.party.name)
-        return cls(
-            spec, table, IdIndex(table), live, fallback, Decisions.of(spec.part) if spec.part.target else None
-        )
+            live = LiveRows(database, table, preprocessor, spec.party.name)
+        elif database:
+            table.origin.notes.append("Rows that are linked by likeness are read once. Restart for new ones.")
+        decisions = Decisions.of(spec.part) if spec.part.target else None
+        return cls(spec, table, preprocessor, IdIndex(table), live, fallback, decisions)
 
     @property
     def run_id(self) -> str:
@@ -65,11 +68,13 @@ class Watch:
 class Shelf:
     """Holds the model in use and the newest, each with the newest rows, until all parties switch."""
 
-    def __init__(self, watch: Watch, warn: Callable[[str], None]) -> None:
+    def __init__(self, watch: Watch, warn: Callable[[str], None], *, afresh: bool = False) -> None:
+        """`afresh` reads the model's folder again, which may have changed since the `watch` was made."""
         self._watch, self._warn = watch, warn
         self.refresh, self.tags = watch.refresh, Tags()
         self._seen = self._signatures()
-        self.loaded = self._read([watch.spec, *watch.spec.others])
+        spec = watch.reload() if afresh and watch.reload else watch.spec
+        self.loaded, self.is_stale = self._read([spec, *spec.others]), False
         self.in_use = self.newest = next(iter(self.loaded))
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="vfl-shelf", daemon=True)
@@ -105,22 +110,23 @@ class Shelf:
         return loaded
 
     def _run(self) -> None:
-        before, scanned, failure = self._seen, time.monotonic(), ""
+        before, tried, due, failure = self._seen, self._seen, time.monotonic() + self.refresh, ""
         while not self._stopped.wait(min(_LOOK_SECONDS, self.refresh)):
+            last, before = before, self._signatures()
+            if before != last or not (before != tried or time.monotonic() >= due):
+                continue
+            tried, due = before, time.monotonic() + self.refresh
             try:
-                now = self._signatures()
-                if now == before != self._seen:
-                    (_, model), self._seen = self._seen, now
-                    self._take_up(now[1] != model)
-                before = now
-                if time.monotonic() - scanned >= self.refresh:
-                    scanned = time.monotonic()
-                    for live in filter(None, (each.live for each in self.loaded.values())):
-                        live.scan()
-                    failure = ""
-            except (InputError, OSError) as error:
-                if failure != (failure := str(error)):
-                    self._warn(f"What was read before stays in use. {error}")
+                if before != self._seen:
+                    self._take_up(before[1] != self._seen[1])
+                    self._seen = before
+                for live in filter(None, (each.live for each in self.loaded.values())):
+                    live.scan()
+                failure = ""
+            except Exception as error:  # or old rows would be served for ever, with no sign of it
+                if failure != (failure := str(error) or type(error).__name__):
+                    self._warn(f"What was read before stays in use. {failure}")
+            self.is_stale = bool(failure)
 
     def _take_up(self, is_new_model: bool) -> None:
         current, newest = self.current, self.loaded.get(self.newest, self.current).spec

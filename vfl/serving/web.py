@@ -13,7 +13,6 @@ from pydantic_core import from_json, to_json
 
 from parties.errors import InputError
 from parties.net.address import Address
-from vfl.runtime import drift
 from vfl.serving import openapi
 from vfl.serving.answers import Request
 from vfl.serving.batcher import UnavailableError
@@ -84,7 +83,7 @@ class WebServer:
         with self._clients.busy(request.protocol):
             reason = await self._responder.obstacle(self._config.request_timeout)
         info: dict[str, object] = {**model_info(self._responder)}
-        if texts := drift.warnings(self._connection.drift):
+        if texts := self._responder.warnings:
             info["warnings"] = texts
         if reason is None:
             return _json(200, {"status": "ok", **info})

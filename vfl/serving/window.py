@@ -12,7 +12,7 @@ from vfl.statistics.binning import stability
 from vfl.store.folders import PartyModel
 
 SIZE = 300  # different people
-STEP = 50  # rows between two updates, so that no figure moves with a single row
+STEP = 50  # different people between two updates
 
 
 class Window:
@@ -21,17 +21,17 @@ class Window:
     def __init__(self, part: PartyModel) -> None:
         self.indices: dict[str, float] = {}
         self._columns = [STORED.parse(stored) for stored in part.model.get("column_reference", [])]
-        self._waiting: list[tuple[Hashable, Table, int]] = []
+        self._waiting: dict[Hashable, tuple[Table, int]] = {}
         self._bins: OrderedDict[Hashable, list[int]] = OrderedDict()
 
     def add(self, people: Iterable[Hashable], table: Table, rows: Iterable[int]) -> None:
-        self._waiting += [(one, table, row) for one, row in zip(people, rows, strict=True)][-SIZE:]
+        self._waiting.update([(one, (table, row)) for one, row in zip(people, rows, strict=True)][-SIZE:])
         if len(self._waiting) >= STEP:
             self._update()
 
     def _update(self) -> None:
         tables: dict[Table, list[tuple[Hashable, int]]] = defaultdict(list)
-        for one, table, row in self._waiting[-SIZE:] if self._columns else ():
+        for one, (table, row) in self._waiting.items() if self._columns else ():
             tables[table].append((one, row))
         for table, each in tables.items():
             columns, rows = (
@@ -43,7 +43,7 @@ class Window:
             for (one, _), found in zip(each, bins.T.tolist(), strict=False):
                 self._bins[one] = found
                 self._bins.move_to_end(one)
-        self._waiting = []
+        self._waiting = {}
         while len(self._bins) > SIZE:
             self._bins.popitem(last=False)
         if len(self._bins) >= FEWEST:

@@ -21,13 +21,15 @@ _QUESTIONS = {
 class Styles:
     """How one file writes numbers and dates. `learned` is how the training file did."""
 
-    def __init__(self, source: Source, spec: TableSpec, learned: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: Source, spec: TableSpec, learned: Mapping[str, str], proved: Mapping[str, str]
+    ) -> None:
         self._source = source
         self._given = {"decimal": spec.decimal, "date_order": spec.date_order}
         # Another separator suggests another locale.
         same = learned.get("separator") == (source.separator or "")
         self._learned = learned if same else {}
-        self._proved: dict[str, set[str]] = {"decimal": set(), "date_order": set()}
+        self._proved = {key: {proved[key]} if key in proved else set() for key in _QUESTIONS}
 
     def add_evidence(self, parses: CandidateParses | None, mark: str | None = None) -> None:
         """Takes one column's evidence: its candidate parses, or the decimal mark of its plain numbers."""

@@ -18,11 +18,15 @@ def command(
     tls: Annotated[bool, typer.Option("--tls", help="Link the parties as hosts are, on loopback.")] = False,
     seconds: Annotated[float, typer.Option(min=0.01, max=600, help="How long each case runs.")] = 3.0,
     as_json: AsJson = False,
+    latency_ms: Annotated[
+        float, typer.Option(min=0, help="Emulate a link with this round trip. It implies --tls.")
+    ] = 0.0,
+    requests: Annotated[int, typer.Option(min=0, help="Also report memory over this many requests.")] = 0,
 ) -> None:
     """Time `vfl serve` for one ID and for 1,000, under one client and eight."""
     from vfl.bench import serve
 
-    result = serve.run(job_file, level, tls, seconds, say)
+    result = serve.run(job_file, level, tls, seconds, say, latency_ms, requests)
     say(serve.table(result))
     if as_json:
         emit(result)
