@@ -21,7 +21,7 @@ from parties.errors import InputError
 from parties.net.channel import Record
 
 FORMAT = 1
-CONTINUED_FORMAT = 2  # of a file whose hashes go on from the one that its heading names
+CONTINUED_FORMAT = 2  # of a heading after which the hashes go on: in a new file, or after a gap
 
 
 class Ledger:
@@ -49,7 +49,7 @@ class Ledger:
         self._hashes: dict[tuple[str, bool], Any] = {}
         self._file: io.FileIO | None = None
         self._heading: dict[str, object] = {"format": FORMAT}
-        self._number = self._size = 0
+        self._number = self._size = self._missing = 0
         self._is_open = self._is_failing = False
 
     def __enter__(self) -> Self:
@@ -81,18 +81,19 @@ class Ledger:
                 self._append(self._file or self._open(), line)
                 self._is_failing = False
             except OSError as error:
-                self._close()  # the next line begins with a heading, which marks the gap
-                full = (
-                    "The disk is full, so vfl cannot"
-                    if error.errno in (errno.ENOSPC, errno.EDQUOT)
-                    else "Cannot"
-                )
-                text = f"{full} write {self.path}: {error.strerror}."
-                if self._warn is None:
-                    raise InputError(f"{text} Choose another place, or free this one.") from error
-                if not self._is_failing:
-                    self._warn(f"{text} Scoring goes on, and the ledger will have a gap. Free some space.")
-                self._is_failing = True
+                self._close()  # so the next line comes after a heading, which marks the gap
+                self._missing += bool(line)
+                self._report(error)
+
+    def _report(self, error: OSError) -> None:
+        text = f"Cannot write {self.path}: {error.strerror}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            text += " The disk is full."
+        if self._warn is None:
+            raise InputError(f"{text} Choose another place, or free this one.") from error
+        if not self._is_failing:
+            self._warn(f"{text} Scoring goes on, and the ledger has a gap until it can be written again.")
+        self._is_failing = True
 
     def _append(self, file: io.FileIO, text: str) -> None:
         octets = text.encode()
@@ -107,9 +108,10 @@ class Ledger:
         # A line may have been cut short by a full disk or a power failure.
         is_cut = file.tell() and file.seek(-1, 2) >= 0 and file.read(1) != b"\n"
         heading = self._heading | {"opened": datetime.now(UTC).isoformat(timespec="seconds")}
-        if self._hashes and "continues" not in heading:
-            heading |= {"format": CONTINUED_FORMAT, "continues": self.path.name}
+        if self._missing:
+            heading |= {"format": CONTINUED_FORMAT, "missing": self._missing}
         self._append(file, "\n" * bool(is_cut) + json.dumps(heading) + "\n")
+        self._missing = 0
         return file
 
     def _rotate(self) -> None:

@@ -1,9 +1,8 @@
 """What two hosts say to each other on one stream, with no I/O.
 
 Each side's first packet is a greeting: `vfl`, the protocol version (u16), then JSON with its name, its
-roster, and tokens by which a link that is dialled again knows its two ends.
-Every later packet is one byte of `Kind` and
-that kind's body. Numbers are little-endian.
+roster, and tokens by which a link that is dialled again knows its two ends. Every later packet is one byte
+of `Kind` and that kind's body. Numbers are little-endian.
 """
 
 import enum
@@ -25,9 +24,7 @@ _MAX_GREETING = 1 << 16
 
 class Kind(enum.IntEnum):
     DATA = 0  # frames, each after its length
-    CREDIT = (
-        1  # all that the peer may send beyond its first window, and its packets so far (u64s); a heartbeat
-    )
+    CREDIT = 1  # all credit granted so far, and the count of packets received (u64s); also the heartbeat
     END = 2  # the sender's program has returned
     BYE = 3  # every party's program has returned
     ABORT = 4  # who failed (a place in the roster, u16) and the kind of failure

@@ -43,6 +43,7 @@ class StreamLink:
         self.heals, self.token, self.peer_token = heals, secrets.token_hex(16), ""
         self.connected = self.is_broken = False
         self.silence = 0.0  # seconds; whoever keeps the time adds to it, and every packet clears it
+        self.outage = 0.0  # seconds broken, likewise; a transport that gets nothing across does not clear it
         self.peer_finished = False
         self.all_finished = False
         self.closed = threading.Event()  # nothing more will come
@@ -145,14 +146,13 @@ class StreamLink:
                     return
                 is_last = self._peer_left
                 packet = self._credit_packet() if is_last else self._next_packet()
-            if self.heals or not is_last:  # a last credit tells the peer that its farewell came
-                yield packet
-            if is_last:
+            yield packet
+            if is_last:  # that credit told the peer that its farewell came
                 return
 
     def receive(self, incoming: Iterable[bytes], turn: int | None = None) -> None:
         """Reads the stream to its end, which the transport must make of any error too."""
-        turn, heeded = self._turn if turn is None else turn, True
+        turn, heeded = self._turn if turn is None else turn, not self._peer_left
         for packet in incoming:
             with self._lock:
                 if self._turn != turn:
@@ -211,6 +211,8 @@ class StreamLink:
         self._credit += granted - self._peer_granted
         for _ in range(received - self._confirmed):
             self._unconfirmed.popleft()
+        if received > self._confirmed or not self._unconfirmed:
+            self.outage = 0.0
         self._peer_granted, self._confirmed, self._heard = granted, received, self._turn
         self._lock.notify_all()
 

@@ -127,7 +127,7 @@ class _Run:
         self._reports: SimpleQueue[tuple[str, Any]] = SimpleQueue()
         self._changed = partial(self._report, "link")
         self._patience = 5 * hosts.timeout if hosts.reconnect_timeout is None else hosts.reconnect_timeout
-        self._broken: dict[str, float] = {}  # for how many seconds
+        self._broken: set[str] = set()
         self._links = {
             peer: StreamLink(peer, roster.names, self._changed, self._patience > 0)
             for peer in roster.neighbours(hosts.name)
@@ -179,7 +179,9 @@ class _Run:
         for link in self._links.values():
             link.abort(party, kind, error.detail if isinstance(error, PeerError) else "")
         deadline = time.monotonic() + GRACE_SECONDS
-        unreachable = party if kind in ("silent", "absent", "untrusted", "gone") else None
+        # A peer whose program returned too early is "gone" too, yet it is there to be told.
+        is_lost = kind == "gone" and party in self._links and self._links[party].is_broken
+        unreachable = party if is_lost or kind in ("silent", "absent", "untrusted") else None
         linger = min(LINGER_SECONDS, self._hosts.connect_timeout)
         # Parties that reconnect for ever would hand an old failure round and round.
         if kind in ("interrupted", "absent") or math.isinf(self._hosts.connect_timeout):
@@ -221,9 +223,10 @@ class _Run:
                 if now - self._started > self._hosts.connect_timeout:
                     raise PeerError(peer, "absent", self._why_absent(peer))
             elif link.is_broken:
-                self._wait_for(peer, elapsed)
+                self._wait_for(link, elapsed)
             elif not link.closed.is_set():
-                if peer in self._awaited or self._broken.pop(peer, None) is not None:
+                if peer in self._awaited or peer in self._broken:
+                    self._broken.discard(peer)
                     self._awaited = [name for name in self._awaited if name != peer]
                     self._tell(f'Connected to "{peer}"')
                 link.silence += elapsed
@@ -231,14 +234,21 @@ class _Run:
                     if not self._hosts.reconnect_timeout:
                         raise PeerError(peer, "silent", f"{self._hosts.timeout:g} s")
                     link.drop()
-                    if peer in self._diallers:
-                        self._diallers[peer].hang_up()
+                    self._hang_up(peer)
 
-    def _wait_for(self, peer: str, elapsed: float) -> None:
+    def _hang_up(self, peer: str) -> None:
+        if peer in self._diallers:
+            self._diallers[peer].hang_up()
+
+    def _wait_for(self, link: StreamLink, elapsed: float) -> None:
+        peer, before = link.peer, link.outage
         if peer not in self._broken:
+            self._broken.add(peer)
             self._tell(f'The link to "{peer}" broke. Waiting {self._patience:g} s for it to come back')
-        self._broken[peer] = self._broken.get(peer, 0.0) + elapsed
-        if self._broken[peer] > self._patience:
+        link.outage += elapsed
+        if link.outage // self._hosts.timeout > before // self._hosts.timeout:
+            self._hang_up(peer)  # a new call can fall silent too
+        if link.outage > self._patience:
             raise PeerError(peer, "gone", f"not back within reconnect_timeout, {self._patience:g} s")
 
     def _why_absent(self, peer: str) -> str:
@@ -256,6 +266,5 @@ class _Run:
         for link in (link for link in links if link.connected):
             most = FLUSH_SECONDS
             while not link.closed.wait(_TICK_SECONDS / 10) and time.monotonic() < began + most:
-                most = max(
-                    most, FLUSH_SECONDS + min(healing, self._patience) * (link.is_broken and not link.is_done)
-                )
+                if link.is_broken and not link.is_done:
+                    most = FLUSH_SECONDS + min(healing, self._patience)

@@ -35,7 +35,10 @@ class JobFolder:
             table.to_csv(folder / f"{name}.csv", index=False)
 
     def write(self, file="job.toml", sites=None, level_options=None, **terms):
-        sections = {"job": {"level": "P1", "active": "bank", **SMALL, **terms}, "level": level_options or {}}
+        """A term of None is left out. Unless a test asks, nobody waits for a party that it has killed."""
+        terms = {"level": "P1", "active": "bank", "reconnect_timeout": 0, **SMALL, **terms}
+        job = {key: value for key, value in terms.items() if value is not None}
+        sections = {"job": job, "level": level_options or {}}
         for name, site in (sites or self.sites).items():
             keys = {"role": "dealer"} if name == "notary" else {"data": f"{name}.csv", "id_column": "id"}
             keys |= {"label_column": "late"} if name == "bank" else {}

@@ -255,7 +255,7 @@ def test_differing_versions_are_named_on_both_sides(tmp_path, monkeypatch):
     monkeypatch.setattr(packets, "greeting", lambda *who: b"vfl\x09\x00" + current(*who)[5:])
     for error in run_all(make_sites(tmp_path), {"bank": swap, "telco": swap}).values():
         assert isinstance(error, TermsError)
-        assert "protocol version differs: 1 here, 9 at" in str(error)
+        assert "protocol version differs: 2 here, 9 at" in str(error)
 
 
 def test_a_message_of_the_wrong_shape_is_blamed_on_its_sender(tmp_path):

@@ -1,5 +1,7 @@
 """Packets and flow control, with no transport."""
 
+from itertools import takewhile
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,16 +21,19 @@ def link_to(peer="telco"):
 
 
 def until_idle(link):
-    """The packets that a link sends before its first heartbeat."""
-    return list(iter(link.outgoing().__next__, packets.pack_credit(0)))
+    """The packets that a link sends between its opening credit and its first heartbeat."""
+    outgoing = link.outgoing()
+    next(outgoing)
+    return list(takewhile(lambda packet: packet[0] != Kind.CREDIT, outgoing))
 
 
 def test_the_format_is_pinned():
-    assert packets.greeting("bank", ROSTER) == (
-        b'vfl\x01\x00{"name": "bank", "active": "bank", "passives": ["insurer", "telco"], "dealer": null}'
+    assert packets.greeting("bank", ROSTER, "ab", "cd") == (
+        b'vfl\x02\x00{"name": "bank", "active": "bank", "passives": ["insurer", "telco"], "dealer": null, '
+        b'"token": "ab", "knows": "cd"}'
     )
     assert packets.pack_frames([b"ab", b""]) == bytes.fromhex("00 02000000 6162 00000000")
-    assert packets.pack_credit(258) == bytes.fromhex("01 0201000000000000")
+    assert packets.pack_credit(258, 3) == bytes.fromhex("01 0201000000000000 0300000000000000")
     assert packets.pack_abort("telco", "input", ROSTER.names) == b"\x04\x02\x00input"
 
 
@@ -44,19 +49,19 @@ def test_a_packet_cut_inside_a_frame_is_refused(frame, data):
         packets.unpack_frames(body[: data.draw(st.integers(1, len(body) - 1))])
 
 
-@given(st.sampled_from([b"", b"vfl", b"vfl\x01\x00", b'vfl\x01\x00{"name":"telco",']), st.binary(max_size=40))
+@given(st.sampled_from([b"", b"vfl", b"vfl\x02\x00", b'vfl\x02\x00{"name":"telco",']), st.binary(max_size=40))
 def test_noise_is_no_greeting(start, rest):
     with pytest.raises((WireError, TermsError)):
         packets.check_greeting(start + rest, "telco", ROSTER)
 
 
 def test_the_version_is_compared_before_anything_else_is_parsed():
-    with pytest.raises(TermsError, match='1 here, 2 at "telco"'):
-        packets.check_greeting(b"vfl\x02\x00\xff", "telco", ROSTER)
+    with pytest.raises(TermsError, match='2 here, 1 at "telco"'):
+        packets.check_greeting(b"vfl\x01\x00\xff", "telco", ROSTER)
 
 
 @given(
-    st.lists(st.builds(lambda kind, body: bytes([kind]) + body, st.integers(0, 6), st.binary(max_size=12)))
+    st.lists(st.builds(lambda kind, body: bytes([kind]) + body, st.integers(0, 6), st.binary(max_size=16)))
 )
 def test_any_stream_ends_in_one_failure_that_quotes_nothing(stream):
     link, failures = link_to()
@@ -83,7 +88,7 @@ def test_a_sender_stops_at_the_window_until_its_peer_has_read():
         yield from rest
 
     def exchange():
-        yield from until_idle(receiver)
+        yield next(receiver.outgoing())
         rest.extend(until_idle(sender))
 
     rest = []

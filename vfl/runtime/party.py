@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from vfl.plan.handshake import shake_hands
 READY = Message("ready", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
 
 _READERS = ("predict", "serve", "evaluate")  # the commands that need not write in the folder
-_served: deque[Path] = deque()
+_served: defaultdict[Path, deque[Path]] = defaultdict(deque)  # by folder, as parties may share a process
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ def _keep_ledger(
     """One file for each attempt, so that none replaces another."""
     name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{command}-{secrets.token_hex(2)}.jsonl"
     warn = (lambda text: net.notify(Notice(text))) if is_optional else None
-    rotation = (
-        (1e6 * limits.ledger_megabytes, partial(_prune, limits.ledgers_kept))
-        if command == "serve"
-        else (None, lambda path: None)
-    )
-    with Ledger(folder / "ledgers" / name, *rotation, warn) as ledger:
+    path = folder / "ledgers" / name
+    if command == "serve":
+        ledger = Ledger(path, 1e6 * limits.ledger_megabytes, partial(_prune, limits.ledgers_kept), warn)
+    else:
+        ledger = Ledger(path, warn=warn)
+    with ledger:
         net.traffic.taps.append(ledger)
         try:
             yield
@@ -95,7 +95,8 @@ def _keep_ledger(
 
 def _prune(kept: int, newest: Path) -> None:
     """A service removes only ledgers that its own process wrote."""
-    if newest not in _served:
-        _served.append(newest)
-    while len(_served) > kept:
-        _served.popleft().unlink(missing_ok=True)
+    written = _served[newest.parent]
+    if newest not in written:
+        written.append(newest)
+    while len(written) > kept:
+        written.popleft().unlink(missing_ok=True)
