@@ -146,6 +146,8 @@ class Holder(Party):
                 "lambda parameters: torch.optim.SGD(parameters, lr=0.1)."
             )
         self.limits = Limits(**{key: reading.pop(key) for key in limits if key in reading})
+        if self.role == "active" and self.limits.max_scores is not None:
+            raise InputError(f'Party "{name}": max_scores is a passive party\'s cap. Set it there.')
         self.spec = TableSpec(
             "id" if id_column is None else cast(list[str], id_column), label_column, **reading
         )

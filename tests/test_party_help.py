@@ -8,6 +8,7 @@ import pytest
 
 import vfl
 from parties.data import TableSpec
+from parties.party import Limits
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,6 @@ def test_the_class_docstring_explains_every_parameter(name):
     kind = getattr(vfl, name)
     parameters = set(inspect.signature(kind).parameters)
     if "reading" in parameters:
-        parameters |= {field.name for field in dataclasses.fields(TableSpec)}
+        parameters |= {field.name for keys in (TableSpec, Limits) for field in dataclasses.fields(keys)}
     own = inspect.cleandoc(vars(kind)["__doc__"])
     assert sorted(re.findall(r"^    (\w+): \S+ \S+ \S", own, re.MULTILINE)) == sorted(parameters)

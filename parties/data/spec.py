@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, PositiveInt
 
 from parties.data.names import header_key, quoted
@@ -166,6 +167,8 @@ class TableSpec:
             return
         if self.time_column is None or self.validation_column is not None:
             raise InputError("validation_from goes with time_column, and in place of validation_column.")
+        if isinstance(start, np.integer | np.floating):
+            self._set("validation_from", start := start.item())
         if isinstance(start, bool) or not isinstance(start, int | float) or not math.isfinite(start):
             try:
                 self._set("validation_from", datetime.datetime.fromisoformat(str(start).strip()).isoformat())

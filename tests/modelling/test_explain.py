@@ -138,3 +138,21 @@ def test_a_model_or_level_that_cannot_explain_says_so(model, words):
     model.set_params(epochs=1, batch_size=400, baseline=False).fit(parties := deal(book(500)))
     with pytest.raises(vfl.InputError, match=words):
         model.explain(parties)
+
+
+@pytest.mark.parametrize(
+    ("model", "columns"),
+    [
+        (vfl.SplitVFL(level="P2", epochs=1), THREE),
+        (vfl.AggVFL(level="P3", epochs=1), COLUMNS),
+        (vfl.SecureBoost(level="P1", epochs=1), COLUMNS),
+    ],
+    ids=["masked", "P3", "trees"],
+)
+def test_the_columns_are_the_same_when_every_row_falls_back(model, columns):
+    ours, theirs = (deal(book(400, seed), columns, telco=REASONS) for seed in (0, 1))
+    usual = model.fit(ours).explain(ours)
+    found = model.explain([ours[0], *theirs[1:]], fallback=True)
+    assert list(found) == list(usual)
+    assert set(found["status"]) == {"fallback"}
+    assert found.loc[:, "base":].isna().all(axis=None)

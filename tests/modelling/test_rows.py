@@ -84,6 +84,7 @@ def test_only_the_active_party_says_how_rows_count():
         (["", "yes"], {"validation_column": "when"}),
         (["30.06.2025", "01.07.2025"], {"time_column": "when", "validation_from": "2025-07-01"}),
         ([202506, 202507], {"time_column": "when", "validation_from": 202507}),
+        ([9, 10], {"time_column": "when", "validation_from": np.int64(10)}),
     ],
 )
 def test_a_validation_set_of_the_users_own(cells, keys):

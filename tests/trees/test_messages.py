@@ -49,7 +49,8 @@ def test_prediction_is_one_message_a_batch_and_hides_sides_that_own_splits_rule_
     tables = mixed()
     model = fit(tables)
     whole = model.predict(tables, record=True)
-    assert names(model.prediction_views_["telco"], "predict") == [">answers", ">ready", "<ready"]
+    sent = names(model.prediction_views_["telco"], "predict")
+    assert sent == [">answers", ">drift_figure", ">ready", "<ready"]
     rules = Stored.read(model.part("telco")).rules
     (bits,) = model.prediction_views_["bank"].received("answers")
     answers = np.unpackbits(bits, count=400 * len(rules)).reshape(-1, 400).astype(bool)

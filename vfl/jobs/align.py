@@ -14,6 +14,7 @@ import psi
 from parties import data
 from parties.data.links import LINKS, links_table, write_links
 from parties.data.parse.ids import id_terms
+from parties.data.read.database import file_of
 from parties.data.spooled import SpooledTable, load_spooled
 from parties.errors import InputError
 from parties.files import write_atomically
@@ -158,7 +159,7 @@ def _links(table: SpooledTable, alignment: psi.Alignment) -> pa.Table | None:
 
 
 def _check_targets(parties: list[Holder], out: Path, linker: str | None) -> None:
-    inputs = {Path(party.data).resolve() for party in parties}
+    inputs = {file_of(party.data) for party in parties}
     for party in parties:
         for name in (ALIGNED, LINKS) if party.name == linker else (ALIGNED,):
             if (target := out / party.name / name).resolve() in inputs:

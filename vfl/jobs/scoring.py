@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parties.data import write_csv
-from parties.data.read.database import is_url
+from parties.data.read.database import file_of, is_url
 from parties.errors import InputError
 from parties.runners import Processes, Runner
 from vfl.estimators import load
@@ -77,7 +77,7 @@ def predict_files(
             raise InputError("--explain is for scores that the parties make together. Remove it, or --alone.")
         if scores_here and out is None:
             raise InputError("Say where the scores go: --out scores.csv.")
-        if out and any(out.resolve() == Path(party.data).resolve() for party in setup.parties.values()):
+        if out and any(out.resolve() == file_of(party.data) for party in setup.parties.values()):
             raise InputError(f"--out {out} is also an input file. Write the scores to another.")
     # A user's own kind of model may take neither.
     asked: dict[str, Any] = ({"explain": True} if explain else {}) | (
@@ -121,7 +121,7 @@ def _files(data: Sequence[str]) -> dict[str, Path | str]:
     files: dict[str, Path | str] = {}
     for pair in data:
         name, _, file = pair.partition("=")
-        if is_url(pair):  # which may hold a password
+        if is_url(pair) or "://" in name or (not name and is_url(file)):  # which may hold a password
             raise InputError("--data takes NAME=URL. Put the party's name before the database's URL.")
         if not name or not file:
             raise InputError(f'--data takes NAME=FILE, as in --data bank=new.csv; "{pair}" is not that.')

@@ -15,12 +15,13 @@ from vfl.objectives.losses import Scores
 from vfl.plan.events import Notice
 from vfl.runtime.output import Decisions
 from vfl.runtime.rowset import RowSet
+from vfl.runtime.sharing import FEWEST_FOR_DRIFT
 from vfl.statistics.reference import column_stability, score_stability
 from vfl.store.folders import PartyModel
 
 FIGURE = Message("drift_figure", PASSIVE, ACTIVE, Array(np.float64))  # or none
 
-FEWEST = 100  # people, under whom an index is mostly noise, and would tell too much of each
+FEWEST = FEWEST_FOR_DRIFT  # people, under whom an index is mostly noise, and would tell too much of each
 SHIFTED = 0.25
 
 Drift = dict[tuple[str, str], float]  # by party and column; the scores' has neither

@@ -183,6 +183,9 @@ def predict_party(spec: PredictSpec, net: Network) -> Scored:
             )
         net.notify(Progress("Scoring"))
         scores, more = scoring.explain(net, scoring.x) if spec.explain else (scoring.score(slice(None)), None)
+        if spec.explain and not len(x := scoring.x):
+            # The columns depend on who shares reasons. A row of zeros, which is nobody's, finds them.
+            more = scoring.explain(net, np.zeros((1, *x.shape[1:]), x.dtype))[1]
         shifts = drift.compare(net, scoring.spec.part, scoring.table, scoring.rows, scores)
     if table is None or not net.is_active:
         return Scored(None, view)

@@ -34,8 +34,8 @@ class Quota:
                 ).fetchone()
                 if (is_allowed := bool(used + rows <= self._most)) and count:
                     store.execute(
-                        "insert into used values (?, ?, ?) on conflict do update set rows = rows + "
-                        "excluded.rows",
+                        "insert into used values (?, ?, ?) "
+                        "on conflict (kind, until) do update set rows = rows + excluded.rows",
                         (self._what, (now // slot + 1) * slot, rows),
                     )
         except sqlite3.Error as error:

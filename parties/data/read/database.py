@@ -12,14 +12,17 @@ from urllib.parse import quote, unquote
 
 from parties.data.limits import check_size
 from parties.data.names import quoted
+from parties.data.read.frames import Cells
 from parties.data.spec import TableSpec
 from parties.errors import InputError, suggest
 
 Columns = list[tuple[str, list[Any]]]
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_URL = re.compile(r"[A-Za-z][\w+]+://.*|\$\{\w+\}", re.DOTALL)
+# Mistyped ones too, since the error for a missing file would quote their password.
+_URL = re.compile(r"[A-Za-z][\w+:-]+(://|:/[^/]*:.*@).*|\$\{\w+\}", re.DOTALL)
 _FILE_URL = re.compile(r"(sqlite[\w+]*:///)(?![/~]|[A-Za-z]:|file:|\$)(.+)")
+_CONNECT_SECONDS = 10
 _FETCHED_ROWS, _BOUND_VALUES = 20_000, 900  # the second is under every database's limit
 
 
@@ -30,6 +33,15 @@ def is_url(data: object) -> bool:
 def beside(url: str, folder: Path) -> str:
     """The URL, with a relative SQLite file taken from `folder`."""
     return _FILE_URL.sub(lambda found: f"{found[1]}{folder.resolve() / found[2]}", url.strip())
+
+
+def file_of(data: str | os.PathLike[str]) -> Path | None:
+    """The file that holds a party's rows, if one does."""
+    if not is_url(data):
+        return Path(data).expanduser().resolve()
+    url = _VARIABLE.sub(lambda found: os.environ.get(found[1], ""), str(data).strip())
+    found = re.match(r"sqlite[\w+]*:///(?:file:)?([^?]+)", url)
+    return Path(found[1]).expanduser().resolve() if found else None
 
 
 class Database:
@@ -50,14 +62,14 @@ class Database:
                 listed = sql.inspect(connection)
                 known = [*listed.get_table_names(schema or None), *listed.get_view_names(schema or None)]
                 table = table or (known[0] if len(known) == 1 else "")
-                if table not in known:
+                if not table or not listed.has_table(table, schema or None):
                     problem = f"has no table {quoted(table)}" if table else "needs the key table, or query"
                     raise InputError(f"{self.name} {problem}. {suggest(table, known)}")
                 self._rows = sql.table(table, schema=schema or None)
 
     def read(self, columns: Sequence[str] = ()) -> Columns:
         """These columns, or all. Values keep the types that the driver gives them."""
-        return self._fetch([self._select(columns)])
+        return self._fetch([self._select(columns).execution_options(stream_results=True)])
 
     def look_up(self, id_columns: Sequence[str], ids: Sequence[tuple[Any, ...]]) -> Columns:
         """All columns of the rows with these IDs, which go as bound parameters."""
@@ -79,14 +91,15 @@ class Database:
     def _select(self, columns: Sequence[str] = ()) -> Any:
         import sqlalchemy as sql
 
-        return sql.select(*(map(sql.column, columns) if columns else [sql.text("*")])).select_from(self._rows)
+        chosen: list[Any] = [sql.column(name) for name in columns] or [sql.text("*")]
+        return sql.select(*chosen).select_from(self._rows)
 
     def _fetch(self, statements: Sequence[Any]) -> Columns:
         columns: Columns = []
         with self._connected() as connection:
             for statement in statements:
                 result = connection.execute(statement)
-                columns = columns or [(name, []) for name in result.keys()]  # noqa: SIM118  (no dict)
+                columns = columns or [(str(name), Cells()) for name in result.keys()]  # noqa: SIM118  (no dict)
                 for rows in result.partitions(_FETCHED_ROWS):
                     for (_, values), cells in zip(columns, zip(*rows, strict=True), strict=True):
                         values.extend(cells)
@@ -98,11 +111,17 @@ class Database:
         from sqlalchemy.exc import SQLAlchemyError
 
         try:
-            with _engine(self._url, os.getpid()).connect() as connection:
+            engine = _engine(self._url, os.getpid())
+            url = engine.url
+            is_file = url.get_backend_name() == "sqlite" and "uri" not in url.query
+            if is_file and not os.path.isfile(url.database):  # SQLite would make an empty one
+                raise InputError(f"There is no SQLite file {url.database}. Check the URL: sqlite:///PATH.")
+            with engine.connect() as connection:
                 yield connection
         except ImportError as error:
             raise InputError(
-                f'{self.name} needs the driver "{error.name}". Install it, or name another, as in postgresql+psycopg://.'
+                f'{self.name} needs the driver "{error.name}". Install it, or name another in the URL. '
+                'The extra "postgres" brings the one for postgresql://.'
             ) from None
         except InputError:
             raise
@@ -125,15 +144,14 @@ def _engine(url: str, process: int) -> Any:
 
     parsed = sql.make_url(url)
     if parsed.get_backend_name() == "sqlite":
-        if not parsed.query and not Path(parsed.database or "").is_file():  # SQLite would make an empty one
-            raise InputError(f"There is no SQLite file {parsed.database}. Check the URL: sqlite:///PATH.")
-        return sql.create_engine(
-            parsed, poolclass=sql.NullPool, hide_parameters=True
-        )  # the file may be replaced
+        parsed = parsed.set(database=os.path.expanduser(parsed.database or ""))
+        # No pool, since the file may be replaced.
+        return sql.create_engine(parsed, poolclass=sql.NullPool, hide_parameters=True)
     if parsed.drivername in ("postgresql", "postgres"):
-        parsed = parsed.set(
-            drivername="postgresql+psycopg" if find_spec("psycopg") else "postgresql+psycopg2"
-        )
+        has_only_older = find_spec("psycopg2") and not find_spec("psycopg")
+        parsed = parsed.set(drivername="postgresql+psycopg2" if has_only_older else "postgresql+psycopg")
+    if parsed.drivername.startswith("postgresql+psycopg") and "connect_timeout" not in parsed.query:
+        parsed = parsed.update_query_dict({"connect_timeout": str(_CONNECT_SECONDS)})
     return sql.create_engine(parsed, pool_pre_ping=True, hide_parameters=True)
 
 
@@ -148,5 +166,8 @@ def _expand(url: str, source: str) -> tuple[str, list[str]]:
         return quote(value, safe="") if found.start() < credentials or "?" in url[: found.start()] else value
 
     url = _VARIABLE.sub(fill, url)
-    passwords = re.findall(r"://[^:/@]*:(.+)@", url) + re.findall(r"(?i)(?:password|pwd|token)=([^&;]+)", url)
+    passwords = re.findall(r"://[^:/]*:(.+)@", url)
+    if any("@" in password for password in passwords):  # its end would be dialled, and quoted, as the host
+        raise InputError(f'The URL of {source} has "@" twice. In a password or an option, write it as %40.')
+    passwords += re.findall(r"(?i)(?:password|pwd|token)=([^&;]+)", url)
     return url, sorted({*secrets, *passwords, *map(unquote, passwords)}, key=len, reverse=True)

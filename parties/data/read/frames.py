@@ -20,6 +20,10 @@ from parties.errors import InputError
 _BATCH_ROWS = 65_536
 
 
+class Cells(list[Any]):
+    """A column from a database. Its floats are numbers, and never text whose marks could be misread."""
+
+
 class PandasHints:
     """What pandas noted of a DataFrame in an Arrow table or a Parquet file, and the types do not say."""
 
@@ -176,7 +180,7 @@ def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
         column = pa.array(values, from_pandas=True)
         mixed = pa.types.is_floating(column.type) and getattr(values, "dtype", object) == np.dtype(object)
         inner = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        if not mixed and not isinstance(inner, pa.BaseExtensionType):
+        if (not mixed or isinstance(values, Cells)) and not isinstance(inner, pa.BaseExtensionType):
             return column
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         pass
