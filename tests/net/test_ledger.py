@@ -1,15 +1,24 @@
+import errno
+import io
 import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Json, Message, Record, Roster
+from parties.net import ledger as ledger_module
 from parties.net.ledger import Ledger
+from parties.party import PassiveParty
 from parties.runners import Threads
+from vfl.runtime.party import open_party
 
 IDS = Message("ids", ACTIVE, PASSIVE, Json(list[str]))
 VALUES = Message("values", PASSIVE, ACTIVE, Array(np.int64))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def lines(path):
@@ -79,3 +88,119 @@ def test_an_unwritable_place_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="Cannot write"):
         record(tmp_path / "file" / "ledger", 1)
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    """The ledgers' disk, which takes `room` more bytes."""
+    disk = SimpleNamespace(room=10**9)
+
+    class File(io.FileIO):
+        def write(self, octets):
+            if octets and not disk.room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            written = super().write(octets[: disk.room])
+            disk.room = max(0, disk.room - written)
+            return written
+
+    monkeypatch.setattr(ledger_module, "io", SimpleNamespace(FileIO=File))
+    return disk
+
+
+def add(ledger, *values):
+    for value in values:
+        ledger(Record("telco", True, "train", "values", np.array([[value]], "<i8"), 42))
+
+
+def test_a_rotated_ledger_holds_every_line_of_an_unrotated_one(tmp_path):
+    opened = []
+    with Ledger(tmp_path / "a.jsonl", 500, opened.append) as ledger:
+        add(ledger, *range(20))
+    assert len(opened) > 3
+    assert set(opened) == set(tmp_path.iterdir())
+    assert max(path.stat().st_size for path in opened) < 500 + 150  # at most one line over
+    assert [lines(path)[0].get("continues") for path in opened] == [None, *(p.name for p in opened[:-1])]
+    found = [line["hash"] for path in opened for line in lines(path)[1:]]
+    assert found == record(tmp_path / "whole", *range(20))
+
+
+def write_with_a_gap(folder, disk):
+    warnings = []
+    with Ledger(folder / "serve.jsonl", 450, warn=warnings.append) as ledger:
+        add(ledger, 0)
+        disk.room = 0
+        add(ledger, 1, 2)
+        disk.room = 10**9
+        add(ledger, 3, 4, 5)
+    return warnings
+
+
+def test_a_full_disk_is_reported_once_and_the_gap_is_counted(tmp_path, disk):
+    (warning,) = write_with_a_gap(tmp_path, disk)
+    assert "The disk is full" in warning
+    hashes = record(tmp_path / "whole", *range(6))
+    found = [line.get("hash") or line.get("missing") for line in lines(tmp_path / "serve.jsonl")]
+    assert found[:4] == [None, hashes[0], 2, hashes[3]]
+
+
+def test_format_2_is_pinned(tmp_path, disk):
+    def read(folder):
+        return {path.name: [line | {"opened": ""} for line in lines(path)] for path in folder.iterdir()}
+
+    write_with_a_gap(tmp_path, disk)
+    assert read(tmp_path) == read(FIXTURES / "ledger-2")
+
+
+def test_a_line_that_a_full_disk_cuts_short_spoils_no_other(tmp_path, disk):
+    with Ledger(tmp_path / "ledger", warn=lambda text: None) as ledger:
+        disk.room = 9
+        add(ledger, 0)
+        disk.room = 10**9
+        add(ledger, 1)
+    _, cut, heading, line = (tmp_path / "ledger").read_text().splitlines()
+    assert (len(cut), json.loads(heading)["missing"]) == (9, 1)
+    assert json.loads(line)["hash"] == record(tmp_path / "whole", 0, 1)[1]
+
+
+def converse(folder, command, before=lambda: None, **keys):
+    """Two parties exchange 30 messages. Returns the sum that came, and the notices."""
+    notices = []
+
+    def program(net):
+        (folder / net.name).mkdir(exist_ok=True)
+        party = PassiveParty(net.name, "unread.csv", threads=1, **keys)
+        with open_party(net, party, command, {}, folder=folder / net.name):
+            if net.is_active:
+                return sum(int(net.passives[0].recv(VALUES, 1)[0]) for _ in range(30))
+            before()
+            for value in range(30):
+                net.active.send(VALUES, np.array([value]))
+
+    programs = {"bank": program, "telco": program}
+    results = Threads().run(Roster("bank", ("telco",)), programs, lambda *event: notices.append(event))
+    return results["bank"], notices
+
+
+def test_a_service_keeps_its_newest_ledgers_and_removes_no_others(tmp_path):
+    converse(tmp_path, "train", ledger_megabytes=0.0005, ledgers_kept=2)
+    earlier = set(tmp_path.glob("*/ledgers/*"))
+    assert len(earlier) == 2
+    converse(tmp_path, "serve", ledger_megabytes=0.0005, ledgers_kept=2)
+    assert earlier < set(tmp_path.glob("*/ledgers/*"))
+    bank, telco = (sorted(tmp_path.glob(f"{name}/ledgers/*-serve-*")) for name in ("bank", "telco"))
+    for older, newer in (bank, telco):
+        assert lines(newer)[0]["continues"] == older.name
+    assert lines(bank[1])[-1]["hash"] == lines(telco[1])[-1]["hash"]
+
+
+@pytest.mark.parametrize("command", ["serve", "predict"])
+def test_scoring_goes_on_when_the_disk_is_full(tmp_path, disk, command):
+    total, notices = converse(tmp_path, command, lambda: setattr(disk, "room", 0))
+    assert total == sum(range(30))
+    assert sorted(name for name, notice in notices if "The disk is full" in notice.text) == ["bank", "telco"]
+
+
+@pytest.mark.parametrize(("command", "required"), [("serve", True), ("predict", True), ("train", False)])
+def test_a_full_disk_stops_training_and_a_party_that_requires_its_ledger(tmp_path, disk, command, required):
+    with pytest.raises(InputError, match="The disk is full"):
+        converse(tmp_path, command, lambda: setattr(disk, "room", 0), ledger_required=required)
