@@ -77,7 +77,9 @@ def test_a_row_added_at_both_sites_is_scored_as_predict_scores_it(fitted, databa
     assert_rows_equal(scores(url, *expected["id"]), expected, 1e-4)
     sent = call(url, {"rows": [{"id": new, "a": 0.4, "b": None}]})[1]["scores"]
     assert_rows_equal(sent, expected[expected["id"] == new], 1e-4)
-    assert "brien" not in "".join(command.said for command in commands.values())
+    written = "".join(command.said for command in commands.values())
+    written += "".join(path.read_text("latin-1") for path in (tmp_path / "run").rglob("*.*"))
+    assert [text for text in ("brien", urlsplit(urls["bank"]).password) if text and text in written] == []
 
 
 @pytest.mark.slow

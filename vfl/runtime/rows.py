@@ -196,7 +196,8 @@ def common_rows(
     settled.preprocessor = rows.preprocessor.to_json()
     session.warn(rows.preprocessor.notes)
     if not net.is_active and 0 in rows.preprocessor.shape:
-        raise InputError(f'{table.source} has no usable column beside its IDs. Give "{net.name}" features.')
+        problem = f'{table.source} has no usable column beside its IDs. Give "{net.name}" features.'
+        raise InputError(" ".join([problem, *rows.preprocessor.notes]))
     session.reference = column_reference(rows.preprocessor, table, train)
     if session.spec.record:
         session.kept["training_rows"] = train

@@ -120,8 +120,7 @@ def disclose(roster: Roster) -> list[Fact]:
         ),
         *limits(
             "Class counts are exact equations in the labels. Two sets of bins that differ by a few rows, "
-            "in two "
-            "columns or in two runs, give away the labels of those rows.",
+            "in two columns or in two runs, give away the labels of those rows.",
             *trust(roster),
         ),
     ]
