@@ -69,6 +69,6 @@ def test_commands_read_a_database_and_show_no_password(database, tmp_path):
     ]
     assert "telco's database" in runs[0].stdout
     assert list(pd.read_csv(out / "scores.csv")["p_yes"]) == pytest.approx(list(expected["p_yes"]), abs=1e-6)
-    assert json.loads(runs[3].stdout)["drift"]["scores"] < 0.25
+    assert json.loads(runs[-1].stdout)["drift"]["scores"] < 0.25
     shown = "".join(run.stdout + run.stderr for run in runs).encode() + b"".join(files(out).values())
     assert sql.make_url(url).password.encode() not in shown
