@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from vfl.plan.handshake import shake_hands
 READY = Message("ready", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
 
 _READERS = ("predict", "serve", "evaluate")  # the commands that need not write in the folder
-_served: defaultdict[Path, deque[Path]] = defaultdict(deque)  # by folder, as parties may share a process
+_served: defaultdict[Path, list[Path]] = defaultdict(list)  # by folder, as parties may share a process
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _keep_ledger(
     warn = (lambda text: net.notify(Notice(text))) if is_optional else None
     path = folder / "ledgers" / name
     if command == "serve":
-        ledger = Ledger(path, 1e6 * limits.ledger_megabytes, partial(_prune, limits.ledgers_kept), warn)
+        ledger = Ledger(path, 1e6 * limits.ledger_megabytes, partial(_prune, limits), warn)
     else:
         ledger = Ledger(path, warn=warn)
     with ledger:
@@ -93,10 +93,11 @@ def _keep_ledger(
             net.traffic.taps.remove(ledger)
 
 
-def _prune(kept: int, newest: Path) -> None:
-    """A service removes only ledgers that its own process wrote."""
+def _prune(limits: Limits, newest: Path) -> None:
+    """Only those that this process wrote, and by size, or a peer could erase them by aligning often."""
     written = _served[newest.parent]
     if newest not in written:
         written.append(newest)
-    while len(written) > kept:
-        written.popleft().unlink(missing_ok=True)
+    room = (limits.ledgers_kept - 1) * 1e6 * limits.ledger_megabytes
+    while written[limits.ledgers_kept :] and sum(p.stat().st_size for p in written if p.exists()) > room:
+        written.pop(0).unlink(missing_ok=True)

@@ -209,7 +209,7 @@ class _Leader:
             )
         is_held = (places >= 0).all(axis=1)
         # One that was aligned, and did not match then, need not wait for the listing.
-        if any(own.stored[k] < 0 or own.request.values is not None for k in compress(known, ~is_held)):
+        if any(own.stored[k] < 0 or own.request.values is not None for k in np.array(known)[~is_held]):
             for name in (name for name, status in self._statuses.items() if not status.is_listed):
                 raise UnavailableError(f'Party "{name}" is still listing its IDs.')
         return np.array(known)[is_held].tolist(), places[is_held]
