@@ -16,9 +16,8 @@ FEWEST_FOR_DRIFT = 200  # people; the index of a few would tell their bins
 
 DRIFT = (
     'Of a partner that lists "drift" under share: the stability index of each column, to two decimals, where '
-    f"it is of {FEWEST_FOR_DRIFT} people or more. "
-    "Indices of many sets that differ by one row could still tell "
-    "that row's bins."
+    f"it is of {FEWEST_FOR_DRIFT} people or more. Indices of many sets that differ by one row could still "
+    "tell that row's bins."
 )
 
 
