@@ -9,6 +9,7 @@ import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from decimal import Decimal
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -23,7 +24,9 @@ from tests.hosts.commands import Shell
 from tests.hosts.jobs import SMALL, JobFolder, tables
 from tests.hosts.processes import children, eventually
 from tests.hosts.test_serving import LOCAL, PAIR, assert_rows_equal, batch, call, health, scores, trained
+from vfl.serving.answers import _typed
 from vfl.serving.live import LiveRows
+from vfl.serving.shelf import Shelf, Watch
 
 SERVE = "serve run --job job.toml --listen 127.0.0.1:0 --json --refresh 0.2"
 FILES = SERVE + " --data {0}={0}.csv"
@@ -194,6 +197,10 @@ def test_own_values_may_come_with_the_request(served):
         ([{"id": "customer-5", "a": 1, "b": 2}, {"id": "customer-6", "a": 1, "B": 2}], "other keys"),
         ([{"id": "customer-5", "a": [1], "b": 2}], "a list"),
         (["customer-5"], "an object"),
+        (
+            [{"id": "customer-5", "a": 1.234, "b": 2}, {"id": "customer-6", "a": "1,5", "b": 2}],
+            "both numbers",
+        ),
     ],
 )
 def test_bad_values_are_explained(served, rows, text):
@@ -313,7 +320,37 @@ def test_a_broken_file_shows_in_health_and_a_new_model_outlives_a_restarted_part
     shutil.rmtree(tmp_path / "keys")
     second = trained(tmp_path, model=vfl.SplitVFL(level="P1", **SMALL | {"random_state": 1}))
     eventually(lambda: call(url, path="/health")[1]["run_id"] == second.parts_["bank"].run_id)
+    replace_file(tables()["telco"].drop(columns="c"), tmp_path / "telco.csv")
     os.kill(*children(server.pid), signal.SIGKILL)
-    server.wait_for("Reconnecting")
+    server.wait_for("Reconnecting", 2)  # the second time, since the file is broken
+    replace_file(tables()["telco"], tmp_path / "telco.csv")
     eventually(lambda: health(url) == "ok")
     assert_rows_equal(scores(url, "customer-5"), batch(second, tmp_path).query("id == 'customer-5'"))
+
+
+def test_a_model_that_comes_before_its_columns_is_taken_up_after_them(tmp_path):
+    (later := tmp_path / "later").mkdir()
+    trained(tmp_path, drop=["b"])
+    trained(later)
+    old, new = (
+        vfl.load(at / "run").requests({"bank": tmp_path / "bank.csv"})["bank"] for at in (tmp_path, later)
+    )
+    replace_file(tables()["bank"].drop(columns="b"), tmp_path / "bank.csv")
+    with Shelf(Watch(old, lambda: new, 0.05), print) as shelf:
+        (old.folder / "new.json").touch()
+        eventually(lambda: shelf.is_stale)
+        replace_file(tables()["bank"], tmp_path / "bank.csv")
+        eventually(lambda: shelf.newest == new.part.run_id and not shelf.is_stale)
+        assert shelf.loaded.keys() == {old.part.run_id, new.part.run_id}
+
+
+def test_whole_numbers_beside_fractions_stay_numbers():
+    assert _typed("a", [31, 1.234, None]).to_pylist() == [31.0, 1.234, None]
+
+
+@pytest.mark.parametrize("text", ["sNaN", "1e999999", "Infinity"])
+def test_an_id_that_no_numeric_column_could_hold_is_not_found(tmp_path, text):
+    rows = pd.DataFrame({"id": [1, 2, 3], "x": [1.0, 2.0, 4.0]})
+    live = live_rows(store(f"sqlite:///{tmp_path}/rows.db", rows))[2]
+    live.stored = {"1": [(Decimal(1),)]}
+    assert live.read([text], [(text,)]) == (None, [-1])

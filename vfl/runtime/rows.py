@@ -247,15 +247,17 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
         roster,
         "From a service, beyond what alignment shows: whether each partner holds any ID that it asks about, "
         "then or later; how many IDs each gains or loses, and when; and when each changes its file or "
-        "model, fails to read, or reaches max_scores. By holding its own values fixed, it sees how the "
+        "model, cannot read a row, or reaches max_scores. By holding its own values fixed, it sees how the "
         "partners' columns move each score.",
+        "If it asks for explanations where no row is common, those of one row of zeros.",
         'Of a partner that lists "drift" under share, the largest stability index of its columns, in steps '
         "of 0.1. If it picks rows whose index lies at a step, adding a person tells a bit about them.",
     )
     facts += passives_learn(
         roster,
-        "From a service: which of its rows are scored, and when, and which of those another partner could "
-        "not score; and how many other IDs are asked about, but not which.",
+        "From a service: which of its rows are scored or explained, and when, and which of those another "
+        "partner could not score; when the parties align again; and how many other IDs are asked about, and "
+        "often whether one was missed, but never which.",
     )
     facts += disclose_trials(terms, roster)
     facts.append(Fact(EVERYONE, BREAKS))

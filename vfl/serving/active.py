@@ -184,11 +184,6 @@ class _Leader:
                 (name, status.problem) for name, status in self._statuses.items() if status.problem
             ):
                 raise UnavailableError(f'Party "{name}" {PROBLEMS[str(problem)]}.')
-            try:
-                if self._loaded.live:
-                    self._loaded.live.check()
-            except InputError as error:
-                raise UnavailableError(str(error)) from None
         if request.explain:
             self._scoring.check_explains()
             for name in (name for name, status in self._statuses.items() if not status.explains):

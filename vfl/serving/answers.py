@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from parties.data import IdRules, Table, load
+from parties.data.names import quoted
 from parties.errors import InputError
 from vfl.objectives.decisions import choose_classes, log_odds
 from vfl.objectives.losses import Scores
@@ -88,15 +89,19 @@ def _read_values(loaded: Loaded, values: dict[str, list[object]], rows: int) -> 
     spec, preprocessor = loaded.table.spec, loaded.preprocessor
     numbers = {name: list(range(rows)) for name in loaded.index.columns}
     spec = replace(spec, label_column=None)
-    typed = {name: _typed(cells) for name, cells in values.items()}
+    typed = {name: _typed(name, cells) for name, cells in values.items()}
     return load(
         typed | numbers, spec, IdRules(), name="The request", preprocessor=preprocessor, among=loaded.table
     )
 
 
-def _typed(cells: list[object]) -> object:
+def _typed(name: str, cells: list[object]) -> object:
     """JSON's fractions stay numbers, whatever decimal mark the party's file has."""
-    return pa.array(cells, pa.float64()) if {*map(type, cells)} - {type(None)} == {float} else cells
+    if float not in (kinds := {type(cell) for cell in cells if cell is not None}):
+        return cells
+    if kinds - {float, int}:
+        raise InputError(f"{quoted(name)} has both numbers and other values. Give null for a missing one.")
+    return pa.array([None if cell is None else float(str(cell)) for cell in cells], pa.float64())
 
 
 def _names(decisions: Decisions) -> list[str]:

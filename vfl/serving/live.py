@@ -49,9 +49,7 @@ class LiveRows:
             if one is not None and one not in stored and all(isinstance(part, _ID_TYPES) for part in sample):
                 with suppress(ValueError, ArithmeticError):
                     typed = tuple(type(like)(text) for like, text in zip(sample, key, strict=True))
-                    if not any(
-                        "\0" in str(part) or (isinstance(part, int) and abs(part) >= 2**63) for part in typed
-                    ):
+                    if all(map(_can_be_stored, typed)):
                         wanted.add(typed)
         columns = dict(self._database.look_up(self._columns, list(wanted))) if wanted else {}
         if not any(columns.values()):
@@ -70,3 +68,9 @@ class LiveRows:
     def check(self) -> None:
         """Raises InputError unless a row can be read now."""
         self.read([next((one for one, rows in self.stored.items() if not rows[1:]), None)])
+
+
+def _can_be_stored(part: object) -> bool:
+    if isinstance(part, Decimal):
+        return part.is_finite() and abs(part.adjusted()) < 100
+    return abs(part) < 2**63 if isinstance(part, int) else "\0" not in str(part)

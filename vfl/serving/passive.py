@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from parties.errors import InputError
+from parties.errors import InputError, PeerError
 from parties.net import AtMost, Network
 from vfl.plan.events import Notice
 from vfl.runtime import drift
@@ -20,11 +20,19 @@ from vfl.serving.shelf import Loaded, Shelf, Watch
 from vfl.serving.window import Window
 
 
-def passive_program(given: Shelf | Watch, net: Network) -> NoReturn:
-    """With a `Watch` the party keeps a shelf itself, as it must in a process of its own."""
-    if isinstance(given, Watch):
-        with Shelf(given, lambda text: net.notify(Notice(text)), afresh=True) as shelf:
-            passive_program(shelf, net)
+def process_program(watch: Watch, again: bool, net: Network) -> NoReturn:
+    """For a party in a process of its own. `again` says that the service has been ready, and must go on."""
+    try:
+        shelf = Shelf(watch, lambda text: net.notify(Notice(text)), afresh=again)
+    except InputError as error:
+        if not again:
+            raise
+        raise PeerError(net.name, "input", str(error)) from None
+    with shelf:
+        passive_program(shelf, net)
+
+
+def passive_program(given: Shelf, net: Network) -> NoReturn:
     offered, window = dict(given.loaded), None
     while True:
         first, *others = (each.spec for each in offered.values())
@@ -98,7 +106,7 @@ class _Partner:
             return np.where(self._fill(x, places), State.SCORED, State.GONE).astype(np.uint8)
         except InputError as error:
             self._unreadable(error)
-            if len(places) == 1 or str(error).startswith(_DOWN):
+            if len(places) == 1 or self._check_rows():
                 return np.full(len(places), State.UNREADABLE, np.uint8)
         half = len(places) // 2
         return np.concatenate([self._states(x[:half], places[:half]), self._states(x[half:], places[half:])])
@@ -126,12 +134,7 @@ class _Partner:
     def _report(self) -> None:
         loaded, live, self._offered = self._loaded, self._loaded.live, self._shelf.loaded
         self._listing.send_news(self._net.active, live.stored if live else loaded, lambda: loaded.ids)
-        problem, explains = self._take(self._scores, 1, count=False), True
-        try:
-            if live and not problem:
-                live.check()
-        except InputError as error:
-            problem = self._unreadable(error)
+        problem, explains = self._take(self._scores, 1, count=False) or self._check_rows(), True
         try:
             self._scoring.check_explains()
         except InputError:
@@ -148,6 +151,14 @@ class _Partner:
                 runs, has_changed, self._listing.is_complete, self._shelf.is_stale, explains, problem, figure
             ),
         )
+
+    def _check_rows(self) -> Problem | None:
+        try:
+            if self._loaded.live:
+                self._loaded.live.check()
+        except InputError as error:
+            return self._unreadable(error)
+        return None
 
     def _take(self, quota: Quota, rows: int, count: bool = True) -> Problem | None:
         try:

@@ -65,13 +65,19 @@ class Responder:
                 raise
         return await asyncio.to_thread(lambda: OwnRows(self.shelf.current, request).answer())
 
-    async def obstacle(self, timeout: float) -> str | None:
-        """Why a score would fail now, as the parties themselves say."""
+    async def health(self, timeout: float) -> tuple[str, str | None]:
+        """How a score would go now, as the parties themselves say, and the reason unless it is "ok"."""
+        timeout = min(timeout, _PROBE_SECONDS)
         try:
-            await self._submit(Request([]), min(timeout, _PROBE_SECONDS))
+            if live := self.shelf.current.live:
+                await asyncio.wait_for(asyncio.to_thread(live.check), timeout)
+        except (InputError, TimeoutError) as error:
+            return "down", str(error) or "This party's database does not answer."
+        try:
+            await self._submit(Request([]), timeout)
         except UnavailableError as error:
-            return str(error)
-        return None
+            return "fallback" if self.falls_back else "down", str(error)
+        return "ok", None
 
     async def _submit(self, request: Request, timeout: float) -> Answer:
         if not self.connection.ready:

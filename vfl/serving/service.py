@@ -25,7 +25,7 @@ from vfl.runtime.prediction import PredictSpec
 from vfl.serving.active import active_program, standalone_program
 from vfl.serving.config import ServerConfig
 from vfl.serving.connection import COMMAND, ConnectionState, Ready
-from vfl.serving.passive import passive_program
+from vfl.serving.passive import passive_program, process_program
 from vfl.serving.responder import Responder
 from vfl.serving.shelf import Shelf, Watch
 from vfl.serving.web import WebServer
@@ -121,10 +121,10 @@ class Service:
                 assert self._shelf is not None
                 program = active_program if self._roster.passives else standalone_program
                 programs[name] = partial(program, self._shelf, self._connection, self._connection.batcher)
+            elif self._shelf and name == self._name:
+                programs[name] = partial(passive_program, self._shelf)
             else:
-                programs[name] = partial(
-                    passive_program, self._shelf if self._shelf and name == self._name else watch
-                )
+                programs[name] = partial(process_program, watch, self._was_ready)
         return programs
 
     def _observe(self, party: str, event: object) -> None:

@@ -74,7 +74,8 @@ class Shelf:
         self.refresh, self.tags = watch.refresh, Tags()
         self._seen = self._signatures()
         spec = watch.reload() if afresh and watch.reload else watch.spec
-        self.loaded, self.is_stale = self._read([spec, *spec.others]), False
+        self.loaded, self._wanted = self._read([spec, *spec.others]), spec
+        self._failure, self._outdated = "", set[str]()  # the second has runs whose rows are not the newest
         self.in_use = self.newest = next(iter(self.loaded))
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="vfl-shelf", daemon=True)
@@ -90,6 +91,10 @@ class Shelf:
     def current(self) -> Loaded:
         loaded = self.loaded
         return loaded.get(self.in_use) or next(iter(loaded.values()))
+
+    @property
+    def is_stale(self) -> bool:
+        return bool(self._failure) or self.in_use in self._outdated
 
     def _read(self, specs: list[PredictSpec]) -> dict[str, Loaded]:
         """Those that the rows suit. It is an error if they suit none."""
@@ -110,7 +115,7 @@ class Shelf:
         return loaded
 
     def _run(self) -> None:
-        before, tried, due, failure = self._seen, self._seen, time.monotonic() + self.refresh, ""
+        before, tried, due = self._seen, self._seen, time.monotonic() + self.refresh
         while not self._stopped.wait(min(_LOOK_SECONDS, self.refresh)):
             last, before = before, self._signatures()
             if before != last or not (before != tried or time.monotonic() >= due):
@@ -122,18 +127,20 @@ class Shelf:
                     self._seen = before
                 for live in filter(None, (each.live for each in self.loaded.values())):
                     live.scan()
-                failure = ""
+                if (run := self._wanted.part.run_id) not in self.loaded:  # it came before its columns
+                    self.loaded, self.newest = self.loaded | self._read([self._wanted]), run
+                self._failure = ""
             except Exception as error:  # or old rows would be served for ever, with no sign of it
-                if failure != (failure := str(error) or type(error).__name__):
+                if (failure := str(error) or type(error).__name__) != self._failure:
                     self._warn(f"What was read before stays in use. {failure}")
-            self.is_stale = bool(failure)
+                self._failure = failure
 
     def _take_up(self, is_new_model: bool) -> None:
-        current, newest = self.current, self.loaded.get(self.newest, self.current).spec
         if is_new_model and self._watch.reload:
-            newest = self._watch.reload()
-        read = self._read([newest, *newest.others, current.spec])
-        self.loaded = {current.run_id: current} | read
+            self._wanted = self._watch.reload()
+        current = self.current
+        read = self._read([self._wanted, *self._wanted.others, current.spec])
+        self.loaded, self._outdated = {current.run_id: current} | read, {current.run_id} - read.keys()
         self.newest = next(iter(read))
 
     def _signatures(self) -> tuple[Signature, Signature]:

@@ -81,13 +81,13 @@ class WebServer:
 
     async def _health(self, request: web.Request) -> web.Response:
         with self._clients.busy(request.protocol):
-            reason = await self._responder.obstacle(self._config.request_timeout)
+            status, reason = await self._responder.health(self._config.request_timeout)
         info: dict[str, object] = {**model_info(self._responder)}
         if texts := self._responder.warnings:
             info["warnings"] = texts
         if reason is None:
             return _json(200, {"status": "ok", **info})
-        status = "starting" if self._starting() else "fallback" if self._responder.falls_back else "down"
+        status = "starting" if self._starting() else status
         return _json(200 if status == "fallback" else 503, {"status": status, "reason": reason, **info})
 
     async def _figures(self, request: web.Request) -> web.Response:
