@@ -46,14 +46,7 @@ def load(
     source = Source(data, spec, name, ids, labels, learned.get("encoding"))
     to_train = to_train or preprocessor is None
     label = _label_position(source, required=to_train)
-    if preprocessor is None:
-        wanted, left_out = _training_columns(source, spec, label)
-    else:
-        wanted, left_out = _prediction_columns(source, preprocessor), {}
-    keyed = _row_positions(source, spec, label, required=to_train)
-    if preprocessor and to_train and not preprocessor.block:
-        _check_same_features(source, spec, label, preprocessor, set(keyed.values()))
-    wanted |= {p: (source.header.names[p], kind_of(key, spec)) for key, p in keyed.items()}
+    wanted, left_out, keyed = _choose_columns(source, spec, label, preprocessor, to_train=to_train)
     missing = MissingValues(spec)
     collectors = {
         p: Collector(missing, spec.decimal, numeric=k != "category") for p, (_, k) in wanted.items()
@@ -96,6 +89,21 @@ def load(
         _check_named(table)
     source.notes += preprocessor.surprises(table) if preprocessor else []
     return table
+
+
+def _choose_columns(
+    source: Source, spec: TableSpec, label: int | None, preprocessor: Preprocessor | None, *, to_train: bool
+) -> tuple[dict[int, tuple[str, str | None]], dict[int, Column], dict[str, int]]:
+    """The columns to read, those that need no reading, and where the keyed ones are among the first."""
+    if preprocessor is None:
+        wanted, left_out = _training_columns(source, spec, label)
+    else:
+        wanted, left_out = _prediction_columns(source, preprocessor), {}
+    keyed = _row_positions(source, spec, label, required=to_train)
+    if preprocessor and to_train and not preprocessor.block:
+        _check_same_features(source, spec, label, preprocessor, set(keyed.values()))
+    wanted |= {p: (source.header.names[p], kind_of(key, spec)) for key, p in keyed.items()}
+    return wanted, left_out, keyed
 
 
 def _label_position(source: Source, *, required: bool) -> int | None:

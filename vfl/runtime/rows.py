@@ -167,13 +167,7 @@ def common_rows(
                 f"{table.source}: the training rows all have one label, a single class. Bring rows of "
                 "other classes, or lower validation_fraction."
             )
-    if settled.preprocessor is None:
-        preprocessor = Preprocessor.fit(
-            table, division.common.places(division.basis), Rarity() if session.resumes_format_1 else rarity
-        )
-    else:
-        preprocessor = Preprocessor.from_json(settled.preprocessor)
-        preprocessor = preprocessor if session.spec.init else dataclasses.replace(preprocessor, unused=())
+    preprocessor = _preprocessor(session, division, rarity)
     rows = RowSplit(
         **vars(division),
         preprocessor=preprocessor,
@@ -202,6 +196,14 @@ def common_rows(
     if session.spec.record:
         session.kept["training_rows"] = train
     return rows
+
+
+def _preprocessor(session: TrainingSession, division: Division, rarity: Rarity | None) -> Preprocessor:
+    if session.settled.preprocessor is None:
+        rows = division.common.places(division.basis)
+        return Preprocessor.fit(session.table, rows, Rarity() if session.resumes_format_1 else rarity)
+    settled = Preprocessor.from_json(session.settled.preprocessor)
+    return settled if session.spec.init else dataclasses.replace(settled, unused=())
 
 
 def _target(session: TrainingSession, division: Division) -> Target:

@@ -46,7 +46,7 @@ def active_program(shelf: Shelf, state: ConnectionState, batcher: Batcher, net: 
                 raise InterruptedError  # the connection has ended, so the parties cannot close it in step
 
 
-def standalone_program(shelf: Shelf, state: ConnectionState, batcher: Batcher, net: Network) -> None:
+def standalone_program(shelf: Shelf, batcher: Batcher, net: Network) -> None:
     """The program of a party that holds the whole model, as after FedAvg, and so needs no partner."""
     loaded = None
     while not batcher.is_closed:

@@ -51,13 +51,8 @@ def passive_program(given: Shelf, net: Network) -> NoReturn:
 
 class _Partner:
     def __init__(self, net: Network, shelf: Shelf, loaded: Loaded, scoring: Scoring, window: Window) -> None:
-        self._net, self._shelf, self._loaded, self._scoring, self._window = (
-            net,
-            shelf,
-            loaded,
-            scoring,
-            window,
-        )
+        self._net, self._shelf, self._loaded = net, shelf, loaded
+        self._scoring, self._window = scoring, window
         self._listing = Listing(shelf.tags, loaded.table.ids.take(scoring.rows.places()).to_pylist())
         limits, folder = loaded.spec.party.limits, loaded.spec.folder
         self._scores, self._look_ups = Quota(limits, folder), Quota(limits, folder, "look-ups")
@@ -113,11 +108,8 @@ class _Partner:
 
     def _fill(self, x: NDArray[Any], places: Indices) -> NDArray[np.bool_]:
         """Puts in the features of the rows that this party holds now, and says which those are."""
-        loaded, scoring, people = (
-            self._loaded,
-            self._scoring,
-            [self._listing.ids[place] for place in places.tolist()],
-        )
+        loaded, scoring = self._loaded, self._scoring
+        people = [self._listing.ids[place] for place in places.tolist()]
         if loaded.live is None and places.max() < len(scoring.rows):
             x[:] = scoring.x[places]
             self._window.add(people, loaded.table, scoring.rows.places(places).tolist())
@@ -132,7 +124,8 @@ class _Partner:
         return rows >= 0
 
     def _report(self) -> None:
-        loaded, live, self._offered = self._loaded, self._loaded.live, self._shelf.loaded
+        loaded, live = self._loaded, self._loaded.live
+        self._offered = {loaded.run_id: loaded} | self._shelf.loaded
         self._listing.send_news(self._net.active, live.stored if live else loaded, lambda: loaded.ids)
         problem, explains = self._take(self._scores, 1, count=False) or self._check_rows(), True
         try:
@@ -142,15 +135,11 @@ class _Partner:
         indices = self._window.indices
         for text in drift.warnings({(self._net.name, column): index for column, index in indices.items()}):
             self._say("drift", text)
-        has_changed = self._offered.get(loaded.run_id, loaded) is not loaded
+        has_changed = self._offered[loaded.run_id] is not loaded
         figure = drift.coarse(indices, loaded.spec.party.spec.share)
-        runs, self._offered = [*{loaded.run_id, *self._offered}], {loaded.run_id: loaded} | self._offered
-        self._net.active.send(
-            STATUS,
-            Status(
-                runs, has_changed, self._listing.is_complete, self._shelf.is_stale, explains, problem, figure
-            ),
-        )
+        runs, is_listed = list(self._offered), self._listing.is_complete
+        status = Status(runs, has_changed, is_listed, self._shelf.is_stale, explains, problem, figure)
+        self._net.active.send(STATUS, status)
 
     def _check_rows(self) -> Problem | None:
         try:

@@ -116,11 +116,14 @@ class Service:
 
     def _programs(self) -> dict[str, Program[None]]:
         programs: dict[str, Program[None]] = dict.fromkeys(self._roster.names, _dealing_program)
+        batcher = self._connection.batcher
         for name, watch in self._watches.items():
             if name == self._roster.active:
                 assert self._shelf is not None
-                program = active_program if self._roster.passives else standalone_program
-                programs[name] = partial(program, self._shelf, self._connection, self._connection.batcher)
+                if self._roster.passives:
+                    programs[name] = partial(active_program, self._shelf, self._connection, batcher)
+                else:
+                    programs[name] = partial(standalone_program, self._shelf, batcher)
             elif self._shelf and name == self._name:
                 programs[name] = partial(passive_program, self._shelf)
             else:
