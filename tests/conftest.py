@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.seeded_secrets"]
+
 # Parties and test workers share few cores; spinning math threads would starve them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
