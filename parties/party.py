@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, cast
 from pydantic import Field
 
 from parties.data import TableSpec
+from parties.data.read.frames import label_names
 from parties.errors import InputError, suggest
 from parties.options import check_fields
 
@@ -67,7 +68,8 @@ _HOLDER_PARAMETERS = """
         name: the party's name, which also names its folder: up to 63 letters, digits, "_", "-" and ".".
         data: the table: a path, a database's URL, a DataFrame, or an array or tensor with `ids`.
         id_column: the column, or columns, that identify a row; "id" by default.
-        label_column: the column to predict. Only the active party has one, except in FedAvg.
+        label_column: the column to predict, or a list of columns that each are yes or no. Only the active
+            party has one, except in FedAvg.
         ids: an ID for each row, where `data` is an array or tensor.
         labels: a label for each row, in place of `label_column`, where `data` is not a file.
         bottom: this party's own network: the widths of hidden layers, or any torch module. A module is
@@ -86,6 +88,8 @@ _HOLDER_PARAMETERS = """
         validation_column: at the active party, a column in which true marks a validation row.
         time_column: at the active party, the column of each row's date, or the number of its period.
         validation_from: rows of this date or period, and later ones, are the validation rows.
+        exposure_column: under the losses poisson and tweedie, the time or size that each label is for.
+        event_column: under the loss cox, a column in which true says that the time ended in the event.
         monotone: for trees and scorecards, columns with which the score may only rise (1) or fall (-1).
         reasons: texts for groups of columns, as in `{"Arrears": ["late_30", "late_60"]}`.
         share: what partners may learn: any of "names", "statistics", "coefficients", "reasons", "drift"
@@ -122,7 +126,7 @@ class Holder(Party):
         data: Any,
         *,
         id_column: str | Sequence[str] | None = None,
-        label_column: str | None = None,
+        label_column: str | Sequence[str] | None = None,
         ids: Any = None,
         labels: Any = None,
         bottom: Any = None,
@@ -149,7 +153,7 @@ class Holder(Party):
         if self.role == "active" and self.limits.max_scores is not None:
             raise InputError(f'Party "{name}": max_scores is a passive party\'s cap. Set it there.')
         self.spec = TableSpec(
-            "id" if id_column is None else cast(list[str], id_column), label_column, **reading
+            "id" if id_column is None else cast(list[str], id_column), cast(str, label_column), **reading
         )
         self.data = data
         self.ids = ids
@@ -164,6 +168,10 @@ class Holder(Party):
     @property
     def has_labels(self) -> bool:
         return self.spec.label_column is not None or self.labels is not None
+
+    @property
+    def has_many_labels(self) -> bool:
+        return isinstance(self.spec.label_column, list) or len(label_names(self.spec, self.labels)) > 1
 
 
 class ActiveParty(Holder):

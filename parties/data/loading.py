@@ -45,14 +45,13 @@ def load(
     learned = preprocessor.styles if preprocessor else {}
     source = Source(data, spec, name, ids, labels, learned.get("encoding"))
     to_train = to_train or preprocessor is None
-    label = _label_position(source, required=to_train)
+    label = _label_positions(source, required=to_train)
     wanted, left_out, keyed = _choose_columns(source, spec, label, preprocessor, to_train=to_train)
     missing = MissingValues(spec)
     collectors = {
         p: Collector(missing, spec.decimal, numeric=k != "category") for p, (_, k) in wanted.items()
     }
-    if label is not None:
-        collectors[label] = Collector(missing, None, numeric=False, label=True)
+    collectors |= {p: Collector(missing, None, numeric=False, label=True) for p in label}
     id_text, stored = _gather(source, collectors)
     canonical, representative = _identify(source, spec, rules, id_text)
     if canonical.null_count == len(canonical) and not preprocessor:
@@ -71,20 +70,22 @@ def load(
         collector = collectors[position]
         pending[position] = PendingColumn(column, collector.finish(unused), kind, missing, spec.date_order)
         styles.add_evidence(pending[position].parses, collector.mark)
-    found = None
-    if label is not None:
-        cells = collectors[label].cells(unused)
-        unread = PendingLabels(source.header.names[label], cells, stored[label], missing)
-        found = unread.finish(source, styles)
-        source.notes += unread.notes(source.name, found) if to_train else []
+    found = []
+    for p in label:
+        unread = PendingLabels(source.header.names[p], collectors[p].cells(unused), stored[p], missing)
+        found.append(unread.finish(source, styles))
+        source.notes += unread.notes(source.name, found[-1]) if to_train else []
     # Only now, with the evidence of all columns, can an ambiguous one be read.
     columns = left_out | {position: pending.pop(position).finish(source, styles) for position in wanted}
 
     by_key = {key: columns.pop(position) for key, position in keyed.items()}
     ordered = keep_sole_feature([columns[position] for position in sorted(columns)], source)
+    first, more = next(iter(found), None), tuple(found[1:])
     table = Table(
-        source, spec, rules, id_text, canonical, representative, ordered, found, styles.known(), by_key
+        source, spec, rules, id_text, canonical, representative, ordered, first, styles.known(), by_key, more
     )
+    if not to_train:  # any row may be scored
+        table.row_columns.exposures(np.arange(len(table)))
     if preprocessor is None:
         _check_named(table)
     source.notes += preprocessor.surprises(table) if preprocessor else []
@@ -92,7 +93,7 @@ def load(
 
 
 def _choose_columns(
-    source: Source, spec: TableSpec, label: int | None, preprocessor: Preprocessor | None, *, to_train: bool
+    source: Source, spec: TableSpec, label: list[int], preprocessor: Preprocessor | None, *, to_train: bool
 ) -> tuple[dict[int, tuple[str, str | None]], dict[int, Column], dict[str, int]]:
     """The columns to read, those that need no reading, and where the keyed ones are among the first."""
     if preprocessor is None:
@@ -106,23 +107,25 @@ def _choose_columns(
     return wanted, left_out, keyed
 
 
-def _label_position(source: Source, *, required: bool) -> int | None:
-    if source.label_name is None or not (required or source.header.matches(source.label_name)):
-        return None
-    return source.header.find(source.label_name, "label_column names")
+def _label_positions(source: Source, *, required: bool) -> list[int]:
+    if not (required or all(map(source.header.matches, source.label_names))):
+        return []
+    return [source.header.find(name, "label_column names") for name in source.label_names]
 
 
-def _row_positions(source: Source, spec: TableSpec, label: int | None, *, required: bool) -> dict[str, int]:
-    """New rows need none of these columns. Labelled ones keep their weights, if they have any."""
+def _row_positions(source: Source, spec: TableSpec, label: list[int], *, required: bool) -> dict[str, int]:
+    """New rows need only their exposure. Labelled ones keep their weights and events, if they have any."""
     header, named = source.header, spec.row_columns
     if not required:
-        weight = spec.weight_column
-        named = {"weight_column": weight} if label is not None and weight and header.matches(weight) else {}
+        kept = ("weight_column", "event_column") if label else ()
+        named = {
+            k: n for k, n in named.items() if k == "exposure_column" or (k in kept and header.matches(n))
+        }
     return {key: header.find(name, f"{key} names") for key, name in named.items()}
 
 
 def _check_same_features(
-    source: Source, spec: TableSpec, label: int | None, earlier: Preprocessor, keyed: set[int]
+    source: Source, spec: TableSpec, label: list[int], earlier: Preprocessor, keyed: set[int]
 ) -> None:
     """A model that is trained further keeps its columns, whatever the table and its keys now offer."""
     header, offered = source.header, _training_columns(source, spec, label)[0].keys() - keyed
@@ -152,18 +155,18 @@ def _check_named(table: Table) -> None:
 
 
 def _training_columns(
-    source: Source, spec: TableSpec, label: int | None
+    source: Source, spec: TableSpec, label: list[int]
 ) -> tuple[dict[int, tuple[str, str | None]], dict[int, Column]]:
     """By position: the name and any forced kind of each feature, and the columns that need no reading."""
     header = source.header
     dropped = {p for name in spec.drop for p in header.matches(name) or [header.find(name, "drop names")]}
     kinds = {header.find(name, "types names"): kind for name, kind in spec.types.items()}
-    if label in kinds:
+    if kinds.keys() & label:
         raise InputError(f"{source.name}: types cannot name the label. Use task to say what it is.")
     wanted: dict[int, tuple[str, str | None]] = {}
     left_out = {}
     for position, name in enumerate(header.names):
-        if position in source.id_positions or position == label:
+        if position in source.id_positions or position in label:
             continue
         if position in dropped:
             left_out[position] = Column(name, "dropped", reason="the job drops it")

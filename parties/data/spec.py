@@ -19,7 +19,7 @@ KINDS = ("number", "category", "boolean", "date")
 SHARES = ("names", "statistics", "coefficients", "reasons", "drift", "updates")
 ID_FORMATS = ("email", "phone", "hex")
 _DUPLICATES = ("error", "first", "last", "drop", "keep")
-_ROW_KEYS = ("weight_column", "validation_column", "time_column")
+_ROW_KEYS = ("weight_column", "validation_column", "time_column", "exposure_column", "event_column")
 _LATER_KEYS = (*_ROW_KEYS, "validation_from", "monotone", "reasons", "share", "table", "query")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _SYNONYMS = {
@@ -75,7 +75,7 @@ class TableSpec:
     """One party's own keys. Those that default to None are worked out from the file."""
 
     id_column: str | list[str] = "id"
-    label_column: str | None = None
+    label_column: str | list[str] | None = None  # a list means several labels, each yes or no
     duplicates: str = "error"  # error | first | last | drop | keep
     drop: str | list[str] = field(default_factory=list)
     types: dict[str, str] = field(default_factory=dict)  # column -> number | category | boolean | date
@@ -97,6 +97,8 @@ class TableSpec:
     share: list[str] = field(default_factory=list)  # what partners may learn: some of SHARES
     table: _Text = None  # of a database, or else:
     query: _Text = None
+    exposure_column: str | None = None  # the time or size that a count is for
+    event_column: str | None = None  # true where the label is the time of an event
 
     def __post_init__(self) -> None:
         ids = _words("id_column", self.id_column)
@@ -125,6 +127,10 @@ class TableSpec:
         return [self.id_column] if isinstance(self.id_column, str) else self.id_column
 
     @property
+    def label_columns(self) -> list[str]:
+        return _words("label_column", self.label_column)
+
+    @property
     def row_columns(self) -> dict[str, str]:
         """By their key, the columns that say how a row counts. None of them is a feature."""
         return {key: name for key in _ROW_KEYS if (name := getattr(self, key)) is not None}
@@ -148,14 +154,16 @@ class TableSpec:
     def _check_label(self) -> None:
         if self.label_column is None:
             return
-        if not isinstance(self.label_column, str | int):
-            raise InputError("label_column must name one column.")
-        self._set("label_column", str(self.label_column))
-        if header_key(self.label_column) in map(header_key, self.id_columns):
-            raise InputError(f"{quoted(self.label_column)} is both label_column and id_column. Change one.")
+        is_one = isinstance(self.label_column, str | int)
+        names = [str(self.label_column)] if is_one else self.label_columns
+        if isinstance(self.label_column, float) or not 0 < len(set(map(header_key, names))) == len(names):
+            raise InputError("label_column must name one column, or list several different ones.")
+        self._set("label_column", names[0] if is_one else names)
+        for name in (name for name in names if header_key(name) in map(header_key, self.id_columns)):
+            raise InputError(f"{quoted(name)} is both label_column and id_column. Change one.")
 
     def _check_rows(self) -> None:
-        taken = [*self.id_columns, self.label_column or ""]
+        taken = [*self.id_columns, *self.label_columns]
         for key, name in self.row_columns.items():
             if isinstance(name, bool) or not isinstance(name, str | int):
                 raise InputError(f"{key} must name one column.")
@@ -212,7 +220,7 @@ _STORED = Schema(
     TableSpec,
     "id_column label_column duplicates drop types missing not_missing separator decimal encoding sheet "
     "header_row date_order rare_threshold weight_column validation_column time_column validation_from "
-    "monotone reasons share table query",
+    "monotone reasons share table query exposure_column event_column",
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterable
 from functools import partial
@@ -13,6 +14,7 @@ from parties.runners import Program, Runner, Threads
 from vfl.estimators.fitted import by_name
 from vfl.estimators.progress import watch
 from vfl.levels import P4
+from vfl.plan.losses import Cox, Poisson
 from vfl.plan.terms import alignment_terms
 
 if TYPE_CHECKING:
@@ -56,7 +58,9 @@ def profile(
     programs: dict[str, Program[Any]] = dict.fromkeys(given, partial(dealer_program, "profile", False))
     for name, party in holders.items():
         folder = None if out is None else Path(out, name)
-        programs[name] = partial(profile_party, terms.for_party(name == roster.active), party, folder, record)
+        loss = Cox() if party.spec.event_column else Poisson() if party.spec.exposure_column else None
+        own_terms = dataclasses.replace(terms, loss=loss).for_party(name == roster.active)
+        programs[name] = partial(profile_party, own_terms, party, folder, record)
     with watch(roster.active if roster.active in given else next(iter(given)), (), progress) as observe:
         outcomes = runner.run(roster, programs, observe)
     profiles = {name: Profile(name, outcomes[name]) for name in holders}

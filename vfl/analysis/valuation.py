@@ -25,7 +25,7 @@ from vfl.estimators.base import Estimator
 from vfl.estimators.progress import VflWarning
 from vfl.methods import Distill, Transfer
 from vfl.objectives.losses import Scores
-from vfl.objectives.metrics import auc_of_counts, gain_sign, loss_of
+from vfl.objectives.metrics import auc_of_counts, gain_sign, loss_of, usual_metrics
 
 RESAMPLES = 1000
 EXACT_UP_TO = 5  # passive parties; beyond, orders of arrival are sampled
@@ -53,6 +53,8 @@ class Metric:
             return lambda counts: (
                 self.target.scale * math.sqrt(np.average((scores[:, 0] - y) ** 2, 0, counts))
             )
+        if not self.target.classes:
+            return lambda counts: usual_metrics(self.target, y, scores, counts)[self.name]
         if self.name == "accuracy":
             right = scores.argmax(axis=1) == y
             return lambda counts: float(np.average(right, 0, counts))
@@ -62,9 +64,10 @@ class Metric:
         )
 
     def scores(self, frame: pd.DataFrame) -> Scores:
-        if self.name == "rmse":
-            return (np.asarray(frame[["prediction"]], np.float64) - self.target.mean) / self.target.scale
-        return np.asarray(frame.iloc[:, -len(self.target.classes) :], np.float64)
+        if columns := self.target.probabilities:
+            return np.asarray(frame.iloc[:, -len(columns) :], np.float64)
+        column = "prediction" if self.target.exposure is None else "rate"
+        return (np.asarray(frame[[column]], np.float64) - self.target.mean) / self.target.scale
 
 
 def appraise(

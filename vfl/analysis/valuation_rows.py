@@ -64,7 +64,8 @@ class Pool:
                 place = [column.name for column in self.table.columns].index(shuffled[0])
                 others = self._array[shuffled[1]].reshape(len(rows), -1)
                 array.reshape(len(rows), -1)[:, place] = others[:, place]
-            labels = columns[names.index(origin.label_name)].to_pandas() if origin.label_name else None
+            found = {name: columns[names.index(name)] for name in origin.label_names}
+            labels = pa.table(found).to_pandas() if found else None
             return self._party(array, ids=list(ids), labels=labels, id_column="id")
         for position in origin.id_positions:
             columns[position] = pa.array(ids)
@@ -83,7 +84,8 @@ class Pool:
         party, origin = self.party, self.table.origin
         keys = {key: getattr(party, key) for key in ("bottom", "optimizer", "defenses", "threads")}
         keys |= dataclasses.asdict(party.spec) | _FILE_KEYS
-        keys |= {"id_column": list(origin.id_names), "label_column": origin.label_name}
+        labels = origin.label_names if self.table.has_many_labels else next(iter(origin.label_names), None)
+        keys |= {"id_column": list(origin.id_names), "label_column": labels}
         keys["decimal"] = party.spec.decimal or self.table.styles.get("decimal")
         return type(party)(party.name, data, **keys | given)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, get_args
 
 from vfl.compat.members import ReleasedDefense
+from vfl.objectives.losses import Task
 from vfl.plan.level import Level
 from vfl.plan.options import Option
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class Defense(Option, ReleasedDefense, ABC):
     """A change that a party makes to what it sends. Its owner sets it, and no partner is told of it."""
 
-    tasks: ClassVar[tuple[str, ...]] = ("binary", "multiclass", "regression")
+    tasks: ClassVar[tuple[str, ...]] = get_args(Task)
     dial: ClassVar[str | None] = None  # the field that a sweep turns
 
     @classmethod

@@ -53,8 +53,14 @@ class DefenseChain:
             if noisy and isinstance(defense, Marvell):
                 raise InputError(f"{name} reads the labels, which voids the ε of {noisy[0]}. Put it first.")
 
-    def check_task(self, party: str, task: str) -> None:
+    def check_task(self, party: str, task: str, is_active: bool = True) -> None:
         for defense in self.defenses:
+            if is_active and task == "survival" and isinstance(defense, Gaussian | Laplace):
+                raise InputError(
+                    f'The defence {defense.kind} of "{party}" bounds what a label does to its own gradient, '
+                    "and "
+                    "under the loss cox it changes those of other rows too. Use decryption_noise at P2."
+                )
             if task not in defense.tasks:
                 raise InputError(
                     f'The defence {defense.kind} of "{party}" needs a {" or ".join(defense.tasks)} task, and '

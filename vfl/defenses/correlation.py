@@ -27,7 +27,7 @@ class DistanceCorrelation(Defense):
         if y is None:
             secret = _distances(x[rows].flatten(1))
         elif y.is_floating_point():
-            secret = _distances(y[rows, None])
+            secret = _distances(y.reshape(len(y), -1)[rows])
         else:
             secret = (y[rows, None] != y[None, rows]).to(h.dtype)
         return self.weight * squared_correlation(_distances(h[rows]), secret)

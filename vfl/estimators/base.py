@@ -23,6 +23,7 @@ from vfl.estimators.progress import Warnings, watch
 from vfl.levels import LEVELS
 from vfl.methods import METHODS
 from vfl.networks.method import Method
+from vfl.plan.losses import choose_loss, choose_metrics
 from vfl.plan.terms import Modules, Terms, alignment_terms
 from vfl.store.checkpoints import Checkpoints
 from vfl.store.folders import PartyModel, holds_model, load_part, save_parts
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from vfl.plan.disclosure import Disclosure
+
+_LOSS_TERMS = [term for term in dataclasses.fields(Terms) if term.name in ("loss", "metrics")]
 
 
 class Estimator(FittedModel, ReleasedEstimator):
@@ -50,6 +53,10 @@ class Estimator(FittedModel, ReleasedEstimator):
     def terms(self) -> Terms:
         """The parameters, checked."""
         names = {term.name for term in dataclasses.fields(self.terms_class)}
+        if not {"loss", "metrics"} <= set(
+            self.parameter_names()
+        ):  # a user's model may mean its own thing by one
+            names -= {term.name for term in dataclasses.fields(self.terms_class) if term in _LOSS_TERMS}
         return self.terms_class(**{name: value for name, value in self._settings().items() if name in names})
 
     def _settings(self) -> Settings:
@@ -60,6 +67,9 @@ class Estimator(FittedModel, ReleasedEstimator):
             given = settings["methods"]
             listed = given if isinstance(given, list | tuple) else [given]
             settings["methods"] = tuple(m if isinstance(m, Method) else METHODS.choose(m) for m in listed)
+        if "metrics" in settings and "loss" in settings:
+            settings["loss"] = choose_loss(settings["loss"])
+            settings["metrics"] = choose_metrics(settings["metrics"])
         return settings
 
     def modules_for(self, name: str, roster: Roster) -> Modules:

@@ -23,6 +23,7 @@ from parties.runners.local import LocalRunner
 from vfl.estimators.parameters import Parameters, not_fitted
 from vfl.estimators.progress import watch
 from vfl.objectives.decisions import check_threshold
+from vfl.plan.losses import choose_metrics
 from vfl.plan.terms import Terms
 from vfl.store.folders import PartyModel
 
@@ -69,10 +70,10 @@ class FittedModel(Parameters):
 
     @property
     def classes_(self) -> NDArray[Any]:
-        """In the user's spelling. Of two, the second is the positive one."""
-        if not (target := self._own_part().target) or not target["classes"]:
+        """In the user's spelling. Of two, the second is the positive one. Several labels give their names."""
+        if not (target := self._own_part().target) or not (found := target["classes"] or target.get("names")):
             raise not_fitted("Only the active party's part of a classifier has classes.")
-        return np.array(target["classes"], object if isinstance(target["classes"][0], str) else None)
+        return np.array(found, object if isinstance(found[0], str) else None)
 
     def requests(
         self, data: NewData, *, fallback: bool = False, record: bool = False, explain: bool = False
@@ -164,7 +165,8 @@ class FittedModel(Parameters):
     def explain(self, data: NewData, **options: Any) -> pd.DataFrame:
         """`predict`, with each row's `base`, `contribution_<party>` and `reason_1` to `reason_4`.
 
-        The base and the contributions add up to the logit, or in regression to the prediction.
+        The base and the contributions add up to the logit, in regression to the prediction, or under a log
+        link to the logarithm of the rate or hazard.
         """
         return self.predict(data, explain=True, **options)
 
@@ -190,22 +192,26 @@ class FittedModel(Parameters):
         from vfl.review.evaluation import Evaluation
 
         model = self._cutting_at(threshold)
+        functions = choose_metrics(self.get_params().get("metrics")) if "loss" in self.get_params() else {}
         observed = model._observe(data, segment, runner, progress, record)
         if record:
             self.prediction_views_ = model.prediction_views_
-        return Evaluation(model._own_part(), observed, self._variables(), self.parameter_names())
+        return Evaluation(model._own_part(), observed, self._variables(), self.parameter_names(), functions)
 
     def score(self, data: NewData, **options: Any) -> float:
-        """The accuracy, or in regression R², as in scikit-learn. It takes the options of `evaluate`."""
+        """The accuracy, R² in regression, or the concordance of times. It takes the options of `evaluate`."""
         metrics = self.evaluate(data, **options).metrics
-        return metrics.get("accuracy", metrics.get("r2", math.nan))
+        return metrics.get("accuracy", metrics.get("r2", metrics.get("concordance", math.nan)))
 
     def calibrate(self, data: NewData, *, runner: Runner | None = None, progress: bool | None = None) -> Self:
         """Fits the probabilities to labelled rows that were not trained on. `save` keeps the result."""
         from vfl.objectives.decisions import Calibration
+        from vfl.runtime.objective import NO_CALIBRATION
         from vfl.runtime.output import Decisions
         from vfl.store import schemas
 
+        if (target := self._own_part().target) and target.get("names"):
+            raise InputError(NO_CALIBRATION)
         rows, part = self._observe(data, None, runner, progress, False).rows, self._own_part()
         if rows is not None:
             found = Calibration.fit(rows.scores, rows.y, rows.weights).after(Decisions.of(part).calibration)
@@ -230,7 +236,7 @@ class FittedModel(Parameters):
         part = self._own_part()
         if threshold is None or part.target is None:
             return self
-        check_threshold(threshold, len(part.target["classes"]))
+        check_threshold(threshold, 2 if part.target.get("names") else len(part.target["classes"]))
         model = copy.copy(self)
         model.parts_ = self.parts_ | {
             part.name: dataclasses.replace(part, terms=part.terms | {"threshold": float(threshold)})

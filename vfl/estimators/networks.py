@@ -82,6 +82,9 @@ class AggVFL(LinearModel):
         calibration: fit the probabilities to the validation rows, as class weights call for.
         threshold: of two classes, predict the second from this probability on; by default 0.5.
         standard_errors: work them out for `coefficients`. By default up to plain P2, for few features.
+        loss: "focal", "poisson", "tweedie", "huber", "quantile" or "cox"; a table with `kind` and options; or
+            a function of outputs and labels that gives one value a row. docs/losses.md explains each.
+        metrics: your own, by name: functions of the labels and the predictions.
     """
 
     model = "agg"
@@ -112,6 +115,8 @@ class AggVFL(LinearModel):
         calibration: bool = False,
         threshold: float | None = None,
         standard_errors: bool | None = None,
+        loss: Any = None,
+        metrics: Mapping[str, Any] | None = None,
     ) -> None:
         self._store(locals())
 
@@ -145,6 +150,9 @@ class SplitVFL(_Network):
         folds: also cross-validate on this many parts of the training rows, for `report_["cross_validation"]`.
         calibration: fit the probabilities to the validation rows, as class weights call for.
         threshold: of two classes, predict the second from this probability on; by default 0.5.
+        loss: "focal", "poisson", "tweedie", "huber", "quantile" or "cox"; a table with `kind` and options; or
+            a function of outputs and labels that gives one value a row. docs/losses.md explains each.
+        metrics: your own, by name: functions of the labels and the predictions.
     """
 
     model = "split"
@@ -177,6 +185,8 @@ class SplitVFL(_Network):
         folds: int | None = None,
         calibration: bool = False,
         threshold: float | None = None,
+        loss: Any = None,
+        metrics: Mapping[str, Any] | None = None,
     ) -> None:
         self._store(locals())
 

@@ -7,13 +7,13 @@ from parties.data.names import quoted
 from parties.errors import InputError, suggest
 from parties.party import ActiveParty, Holder, PassiveParty
 
-_OWN_COLUMNS = ("weight_column", "validation_column", "time_column")
+_OWN_COLUMNS = ("weight_column", "validation_column", "time_column", "exposure_column", "event_column")
 
 
 def split_table(
     frame: Any,
     *,
-    label_column: str | None,
+    label_column: str | Sequence[str] | None,
     columns: Mapping[str, Sequence[str]],
     id_column: str | Sequence[str] | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
@@ -40,16 +40,13 @@ def split_table(
     if not ids:
         ids = [next(name for n in range(len(frame.columns) + 1) if (name := "id" + "_" * n) not in frame)]
         frame = frame.assign(**{ids[0]: range(len(frame))})
+    labels: list[Any] = list(label_column) if isinstance(label_column, list | tuple) else [label_column]
     for name, listed in columns.items():
         keys, features = dict(options.get(name, {})), [listed] if isinstance(listed, str) else list(listed)
-        if label_column in features and parties:
-            raise InputError(
-                f'The label {quoted(label_column)} is among the columns of "{name}". Remove it there.'
-            )
+        for label in (label for label in labels if label in features and parties):
+            raise InputError(f'The label {quoted(label)} is among the columns of "{name}". Remove it there.')
         if not parties:
-            features += [
-                c for c in (label_column, *map(keys.get, _OWN_COLUMNS)) if c is not None and c in frame
-            ]
+            features += [c for c in (*labels, *map(keys.get, _OWN_COLUMNS)) if c is not None and c in frame]
             keys["label_column"] = label_column
         wanted = list(dict.fromkeys(features + ids))
         for column in (column for column in wanted if column not in frame):

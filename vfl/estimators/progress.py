@@ -9,6 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from parties.runners import Observer
+from vfl.objectives.metrics import TITLES
 from vfl.plan.disclosure import summary_text
 from vfl.plan.events import Disclosed, Epoch, Notice, Progress
 from vfl.plan.events import VflWarning as VflWarning
@@ -81,9 +82,7 @@ class _Display:
         elif isinstance(event, Epoch):
             epoch = int(event.row["epoch"])
             metrics = [f"epoch {epoch}/{event.total}"]
-            metrics += [
-                f"{k} {event.row[k]:.4g}" for k in ("loss", "auc", "accuracy", "rmse") if k in event.row
-            ]
+            metrics += [f"{k} {event.row[k]:.4g}" for k in ("loss", *TITLES) if k in event.row]
             self._bar.update(self._task, metrics="  ".join(metrics))
             if epoch % -(-event.total // _LINES) == 0:
                 self._line("  " + "  ".join(metrics))

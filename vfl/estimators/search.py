@@ -26,7 +26,7 @@ Grid = Mapping[str, Sequence[Any]]
 MAX_CANDIDATES = 64
 
 # These settle the rows, or what may be opened, or are no terms.
-_FIXED = ("level", "align", "id_format", "validation_fraction", "folds", "task", "head")
+_FIXED = ("level", "align", "id_format", "validation_fraction", "folds", "task", "head", "metrics")
 # These act on the scores after the metrics are taken, so every candidate would tie.
 _AFTERWARDS = ("threshold", "calibration", "base_score", "base_odds", "points_to_double")
 
@@ -73,6 +73,12 @@ def search(
         )
     models = [type(model)(**model.get_params()).set_params(**each) for each in settings]
     terms = [dataclasses.replace(each.terms(), searched=len(models)) for each in models]
+    losses = {each.loss if each.loss and each.loss.sets_metric else None for each in terms}
+    if len(losses) > 1 and {loss and loss.kind for loss in losses} != {"huber"}:
+        raise InputError(
+            "These losses are measured by different metrics, so a search cannot compare them. Fit once for "
+            "each, and compare with evaluate."
+        )
     best = copy.copy(models[0])._fit(
         terms[0], parties, runner, out, False, overwrite, (), progress, record, None, terms
     )

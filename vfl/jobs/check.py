@@ -28,7 +28,7 @@ from vfl.networks.modules.layers import shapes_of
 from vfl.networks.protocols.shares.checks import check_weights
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.rarity import rarity as network_rarity
-from vfl.objectives.losses import Task
+from vfl.objectives.metrics import loss_of
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Grouping, Plan, make_plan
 from vfl.plan.disclosure import Disclosure
@@ -36,6 +36,7 @@ from vfl.plan.link import Link
 from vfl.plan.shapes import ModelShapes
 from vfl.plan.terms import Modules, NetworkTerms, ScorecardTerms, Terms
 from vfl.runtime.division import RowTerms, disclose_division, effective_rows, row_weights
+from vfl.runtime.objective import target_of
 from vfl.runtime.rows import SMALL_OVERLAP
 from vfl.statistics.binning import bin_columns
 from vfl.statistics.counts import check_equations
@@ -181,12 +182,12 @@ def _rarity(terms: Terms, roster: Roster, party: Holder, modules: Modules) -> Ra
 
 
 def _prepare(table: Table, rows: Rows, terms: Terms, rarity: Rarity) -> Local:
-    target, classes = None, ()
+    target, classes = None, tuple[int, ...]()
     if table.labelled is not None:
         rows = rows[table.labelled[rows]]
-        target = Target.fit(table, rows, terms.task)
+        target = target_of(terms, table, rows)
         target.weights(terms.class_weight, y := target.encode(table, rows))
-        classes = tuple(np.bincount(y).tolist()) if target.classes else ()
+        classes = tuple(loss_of(target).class_counts(y))
     preprocessor, held = Preprocessor.fit(table, rows, rarity), table.row_columns.held_out(rows)
     binned = len(preprocessor.encoders)
     if isinstance(terms, ScorecardTerms):  # as if no counts were known, which gives the most features
@@ -324,7 +325,7 @@ def _shapes(job: Job, terms: NetworkTerms, parties: dict[str, Local], rows: int)
     elif not terms.additive:
         hidden = long_links.default_head(terms.level) if given_head is None else given_head
         head = cost.perceptron(layer_widths(hidden, "The head", head_inputs(terms, bottoms), target.outputs))
-    return ModelShapes(cast(Task, target.task), target.outputs, bottoms, head), is_stock
+    return ModelShapes(loss_of(target).task, target.outputs, bottoms, head), is_stock
 
 
 def _check_links(findings: Findings, job: Job, name: str) -> None:
@@ -370,7 +371,7 @@ def _party_json(local: Local) -> dict[str, object]:
             "task": target.task,
             "reason": target.reason,
             "classes": target.classes,
-        }
+        } | ({"labels": target.names} if target.names else {})
     return {
         "file": table.source,
         "read_as": table.origin.reader.describe(),

@@ -22,7 +22,11 @@ def _party(name: str, party: Local) -> str:
     table, target, preprocessor, origin = party.table, party.target, party.preprocessor, party.table.origin
     rows = [(origin.header.names[position], "ID", "compared as text") for position in origin.id_positions]
     if target and table.labels:
-        rows.append((table.labels.name, "label", f"{target.task}, since {target.reason}"))
+        rows += [
+            (each.name, "label", f"{target.task}, since {target.reason}") for each in table.label_columns
+        ]
+        keys = ("exposure_column", "event_column")
+        rows += [(table.keyed[key].name, "label", f"the {key}") for key in keys if key in table.keyed]
         if classes := target.classes:
             listed = ", ".join(map(quoted, classes[:_MOST_CLASSES]))
             listed += ", ..." * (len(classes) > _MOST_CLASSES)

@@ -34,5 +34,5 @@ def summary(report: Mapping[str, Any], active: str) -> str:
 
 def _figure(value: float | None) -> str:
     if value is None:
-        return "undefined (the validation rows hold one class)"
+        return "undefined (the validation rows hold one class, or no event)"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -151,8 +151,8 @@ def _select_at_active(
     stage: Selection, method: FeatureSelection, bins: Integers
 ) -> tuple[dict[str, object], NDArray[np.bool_]]:
     y, width = stage.rows.y_train, _slots(stage)[1]
-    assert y is not None
-    classes = y if stage.classes else cut(y, QUARTILES)
+    assert y is not None and stage.rows.target is not None
+    classes = y if stage.classes else cut(stage.rows.target.one_value(y), QUARTILES)
     values = {
         name: sorted(information_value(counts).tolist(), reverse=True)
         for name, counts in active(stage, method, classes).items()

@@ -1,10 +1,11 @@
 """From a party's table to its modules and the plan: the messages before training.
 
 Assumes:  parties follow the protocol.
-Reveals:  the kind of task, and the kinds and sizes of every party's trained layers, to all data holders.
+Reveals:  the kind of task, and the kinds and sizes of every party's trained layers, to all data holders; and
+          the loss, at a level that shows the labels.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
 
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 
 from parties.errors import InputError
-from parties.net import ACTIVE, PASSIVE, Json, Message
+from parties.net import ACTIVE, PASSIVE, Channel, Json, Message
 from vfl.defenses.chain import DefenseChain
 from vfl.mpc.fixed import INPUT_BOUND
 from vfl.networks import checkpoint1, linear, long_links, scorecard
@@ -23,10 +24,13 @@ from vfl.networks.rarity import rarity
 from vfl.networks.role import LevelContext, protocol_of
 from vfl.networks.stages import Prepared
 from vfl.objectives.losses import Loss, Task, loss_for
+from vfl.objectives.metrics import loss_of
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Defaults, Plan, make_plan
 from vfl.plan.events import Exposure
 from vfl.plan.level import built_in_levels
+from vfl.plan.losses import choose_loss
+from vfl.plan.options import to_json
 from vfl.plan.shapes import LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms, ScorecardTerms
 from vfl.runtime.division import effective_rows
@@ -39,6 +43,7 @@ from vfl.store import schemas
 class Goal:
     task: Task
     outputs: int
+    loss: dict[str, str | float | None] = field(default_factory=dict)  # only where the labels are sent too
 
 
 GOAL = Message("goal", ACTIVE, PASSIVE, Json(Goal))
@@ -68,10 +73,11 @@ def prepare(session: TrainingSession, defense_chain: DefenseChain) -> Prepared:
     seed, _ = session.begin(np.array(x.shape), *trained, held_out=held_out)
     y = None
     if rows.target:
-        goal, y = Goal(cast(Task, rows.target.task), rows.target.outputs), torch.tensor(rows.y_train)
-        net.broadcast(GOAL, goal)
-    elif not 0 < (goal := net.active.recv(GOAL)).outputs <= MAX_OUTPUTS:
-        raise net.active.broke_protocol("its number of classes is out of range")
+        loss, y = loss_of(rows.target), torch.tensor(rows.y_train)
+        told = rows.target.loss if terms.level.shows_labels else {}
+        net.broadcast(GOAL, Goal(loss.task, loss.outputs, told))
+    else:
+        loss = _recv_loss(net.active)
     weights = None if rows.weights is None else torch.tensor(rows.weights / rows.weights.mean()).float()
     data = TrainingData(x, x_validation, rows.target, y, rows.y_validation, weights, rows.validation_weights)
     return Prepared(
@@ -79,12 +85,21 @@ def prepare(session: TrainingSession, defense_chain: DefenseChain) -> Prepared:
         terms=terms,
         rows=rows,
         data=data,
-        loss=loss_for(goal.task, goal.outputs),
+        loss=loss,
         defense_chain=defense_chain,
         seed=seed,
         bottom=spec.party.bottom,
         head=spec.modules.get("head"),
     )
+
+
+def _recv_loss(peer: Channel) -> Loss:
+    if not 0 < (goal := peer.recv(GOAL)).outputs <= MAX_OUTPUTS:
+        raise peer.broke_protocol("its number of classes is out of range")
+    try:
+        return loss_for(goal.task, goal.outputs, to_json(choose_loss(goal.loss or None)))
+    except InputError:
+        raise peer.broke_protocol("its loss is none that this party knows") from None
 
 
 def weigh_classes(stage: Prepared) -> Prepared:
@@ -204,7 +219,7 @@ def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[
     net, terms, y = stage.net, stage.terms, stage.data.y
     if not (net.is_active or terms.level.on_shares):
         return []
-    classes = [] if y is None or not shapes.loss.classes else torch.bincount(y).tolist()
+    classes = [] if y is None else stage.loss.class_counts(y.numpy())
     plan = _as_counted(stage, plan)
     found = exposures(terms, net.roster, shapes, plan, classes, stage.session.settled.opened_counts)
     exposed = [text for name, text in found.items() if name != net.name]

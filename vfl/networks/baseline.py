@@ -64,4 +64,4 @@ def train_baseline(stage: Built) -> tuple[nn.Module, Metrics]:
         plan,
         EpochTracker(terms, plan.epochs),
     )
-    return model.bottom, reported(learner.validate(role, stage.data))
+    return model.bottom, reported(learner.validate(role, stage.data), terms.metrics)

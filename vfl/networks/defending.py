@@ -44,7 +44,7 @@ class Defended:
 
     def __init__(self, stage: Prepared) -> None:
         session, chain, true = stage.session, stage.defense_chain, stage.data.y
-        chain.check_task(stage.net.name, stage.loss.task)
+        chain.check_task(stage.net.name, stage.loss.task, stage.net.is_active)
         folder = session.spec.folder
         path = folder / "checkpoints" / "privacy.json" if folder and chain.defenses else None
         subject = derive("defences", session.data_hash.encode(), json.dumps(to_json(chain.defenses)).encode())

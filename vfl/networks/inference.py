@@ -22,10 +22,11 @@ from vfl.networks import learner
 from vfl.networks.coefficients import Design, affine_map, is_affine
 from vfl.networks.modules.layers import split_frozen
 from vfl.networks.stages import Trained
-from vfl.objectives.losses import Floats
+from vfl.objectives.losses import Floats, rates
 from vfl.plan.disclosure import EVERYONE, Fact, active_learns, limits
 from vfl.plan.events import Progress
 from vfl.plan.level import built_in_levels
+from vfl.plan.losses import Poisson, Tweedie
 from vfl.plan.options import to_json
 from vfl.plan.shapes import ModelShapes
 from vfl.plan.terms import AdditiveTerms, NetworkTerms
@@ -73,6 +74,8 @@ def wants_errors(terms: NetworkTerms, shapes: ModelShapes) -> bool:
     )
     if not applies(terms, shapes) or shapes.outputs > 1 or columns > MAX_COLUMNS or terms.align.top_k > 1:
         return False
+    if shapes.task in ("survival", "multilabel") or not isinstance(terms.loss, Poisson | Tweedie | None):
+        return False  # the inverse of XᵀWX is the covariance only under a likelihood of independent rows
     is_plain = terms.level.shows_embeddings and not terms.level.exchange_options
     selects_rows = any(getattr(method, "kind", "") == "select_samples" for method in terms.methods)
     is_usual = terms.converges or (columns <= USUAL_COLUMNS and not selects_rows)
@@ -115,7 +118,8 @@ def conclude(stage: Trained) -> dict[str, object]:
 
 
 REQUIREMENTS = (
-    f"They need one output, {MAX_COLUMNS} features at most, linear bottoms and no defenses. Every party must "
+    f"They need one output, {MAX_COLUMNS} features at most, linear bottoms, no defenses, and the usual "
+    "loss, poisson or tweedie. Every party must "
     "also set standard_errors = true above plain P2, with a schedule, compression or select_samples, "
     "with class "
     f"weights or repeated IDs, and for a penalised model of over {USUAL_COLUMNS} features."
@@ -190,11 +194,19 @@ def _curvature(stage: Trained, scores: Floats, coefficients: int) -> tuple[Float
     assert stage.data.y is not None
     given, rows = stage.rows.weights, len(scores)
     weights, dispersion = stage.loss_weights * (1 if given is None else given.mean()), 1.0
+    freedom = max(1, int(np.count_nonzero(weights)) - coefficients)
     if stage.loss.classes:
         weights = weights * scores[:, 0] * scores[:, 1]
+    elif isinstance(stage.loss, rates.Tweedie):
+        assert stage.data.target is not None and stage.data.target.unit is not None
+        (value, usual), power = stage.data.y.numpy().T, stage.loss.power
+        mean = scores[:, 0] * usual
+        # Poisson's variance is its mean. Any other has a factor, which Pearson's residuals estimate.
+        pearson = float(weights @ ((value - mean) ** 2 / mean**power)) / freedom
+        dispersion = 1 / stage.data.target.unit if isinstance(stage.terms.loss, Poisson) else pearson
+        weights = weights * mean ** (2 - power)
     else:
-        squares = weights @ (scores[:, 0] - stage.data.y.numpy()) ** 2
-        dispersion = float(squares) / max(1, int(np.count_nonzero(weights)) - coefficients)
+        dispersion = float(weights @ (scores[:, 0] - stage.data.y.numpy()) ** 2) / freedom
     ceiling = 2.0 ** math.ceil(math.log2(max(float(weights.max()), 1e-300)))
     return weights / ceiling, float(f"{dispersion / (ceiling * rows):.4g}")
 
@@ -214,7 +226,8 @@ def disclose_errors(terms: NetworkTerms, roster: Roster) -> list[Fact]:
             "The standard error of each of its own coefficients, from which it can tell how well the others' "
             "columns predict its own; each party's number of coefficients; and one scale, which tells the "
             "heaviest row's curvature within a factor of two, and in regression the share of the labels' "
-            "variance that the model leaves. standard_errors = false at any party closes that.",
+            "variance that the model leaves, or for a rate how large the labels are. "
+            "standard_errors = false at any party closes that.",
         ),
         *active_learns(roster, "For the standard errors, the prediction of every training row."),
         *limits(ITERATES, *trust(roster)),

@@ -20,7 +20,6 @@ from vfl.plan.events import Progress
 from vfl.runtime.loop import EpochTracker, Learner, run_epochs
 
 PREDICTION_ROWS = 2048
-_BLOWN_UP = 100  # an epoch's mean loss; an untrained model's is near 1, or the log of the classes
 _BEST = "best."
 
 
@@ -91,7 +90,7 @@ def train(role: Role, data: TrainingData, plan: Plan, tracker: EpochTracker) -> 
 
 
 def check_loss(mean: float, loss: Loss) -> None:
-    if mean > _BLOWN_UP * loss.largest_weight:
+    if mean > loss.largest_mean * loss.largest_weight:
         raise DivergedError(f"Training diverged: the loss rose to {mean:.3g}. Lower learning_rate.")
 
 

@@ -112,8 +112,9 @@ class Prepared:
         )
 
     def start_at_class_frequencies(self, last: nn.Module) -> None:
-        """A rare class's log-odds lie further from zero than a short run can move a bias."""
-        if self.data.y is not None and self.loss.classes and isinstance(last, nn.Linear | SignedSum):
+        """A rare class's log-odds, or a far quantile, lie further from zero than a short run moves a bias."""
+        is_far = self.loss.link_name in ("sigmoid", "softmax") or self.loss.metric == "pinball"
+        if self.data.y is not None and is_far and isinstance(last, nn.Linear | SignedSum):
             with torch.no_grad():
                 last.bias.add_(
                     torch.tensor(self.loss.start(self.data.y.numpy(), self.loss_weights, prior=0.5))

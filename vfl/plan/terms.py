@@ -12,6 +12,7 @@ from parties.data import IdRules
 from parties.errors import InputError
 from parties.net import Roster
 from vfl.plan.level import Level
+from vfl.plan.losses import Function, LossOption
 from vfl.plan.options import Count, NonNegative, Option, Positive, build, check_keys, to_json
 
 Modules = Mapping[str, Any]  # what a party is handed that may be code, such as the head
@@ -44,6 +45,8 @@ class Terms(Option):
     calibration: bool = field(default=False, metadata=OWN)
     threshold: Annotated[float, Field(ge=0, le=1)] | None = field(default=None, metadata=OWN)
     searched: int = field(default=0, metadata=OWN)  # the settings that a search trains before this one
+    loss: LossOption | None = field(default=None, metadata=OWN)
+    metrics: dict[str, Function] = field(default_factory=dict, hash=False, metadata=OWN)
 
     @property
     def matches_ids(self) -> bool:
@@ -59,8 +62,11 @@ class Terms(Option):
         return dataclasses.replace(self, align=self.align.as_stored(stored["align"]))
 
     def for_party(self, active: bool) -> Self:
-        """Class weights name the classes, so a passive party is not even handed them."""
-        return self if active else dataclasses.replace(self, class_weight=None, task=None, threshold=None)
+        """Class weights name the classes, so a passive party is not even handed them, nor any code."""
+        if active:
+            return self
+        loss = None if isinstance(self.loss, Function) else self.loss
+        return dataclasses.replace(self, class_weight=None, task=None, threshold=None, loss=loss, metrics={})
 
 
 @dataclass(frozen=True, kw_only=True)

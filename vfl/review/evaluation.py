@@ -10,7 +10,7 @@ import pandas as pd
 
 from parties.data import Preprocessor
 from parties.errors import InputError
-from vfl.objectives.metrics import TITLES
+from vfl.objectives.metrics import TITLES, loss_of
 from vfl.plan.handshake import flat
 from vfl.review import quality
 from vfl.review.charts import Bar, Bars, Lines, short
@@ -26,7 +26,7 @@ _NAMES = TITLES | {
     "gini": "Gini",
     "brier": "Brier score",
     "log_loss": "log loss",
-    "mae": "mean absolute error",
+    "hamming_loss": "share of wrong labels",
     "bias": "mean error",
     "r2": "R²",
 }
@@ -39,6 +39,8 @@ _BY_SEGMENT = (
     "ks",
     "brier",
     "accuracy",
+    *(f"{name}{whose}" for name in ("concordance", "deviance", "pinball") for whose in ("", "_alone")),
+    "coverage",
     "rmse",
     "rmse_alone",
     "bias",
@@ -97,16 +99,17 @@ def _page(e: Measurements) -> str:
 
 
 def _headline(e: Measurements) -> str:
-    key = next(name for name in ("auc", "rmse", "accuracy") if name in e.metrics)
+    key = loss_of(Decisions.of(e.part).target).metric
     alone = f", against {cell(e.alone[key])} for “{e.party}” alone" if e.alone else ""
     return f"On {e.rows['labelled']:,} labelled rows, the {TITLES[key]} is {cell(e.metrics[key])}{alone}."
 
 
 def _data(e: Measurements, decisions: Decisions) -> dict[str, object]:
     part, target, rows = e.part, decisions.target, e.observed.rows
+    label = ", ".join(target.names) or part.reading["label_column"] or "given beside the table"
     found: dict[str, object] = {
         "Parties": ", ".join(part.roster.names),
-        "Label": f"{part.reading['label_column'] or 'given beside the table'} ({target.task})",
+        "Label": f"{label} ({target.task})",
         "Training": ", ".join(f"{count:,} {name}" for name, count in part.report["rows"].items()),
         "Evaluated": e.observed.source,
         "Rows": ", ".join(f"{count:,} {name}" for name, count in e.rows.items()),
@@ -123,7 +126,15 @@ def _data(e: Measurements, decisions: Decisions) -> dict[str, object]:
 
 def _terms(e: Measurements) -> dict[str, object]:
     """Those that are set; of the alignment's many, its method."""
-    keys = ("validation_column", "time_column", "validation_from", "monotone", "share")
+    keys = (
+        "validation_column",
+        "time_column",
+        "validation_from",
+        "monotone",
+        "share",
+        "exposure_column",
+        "event_column",
+    )
     own = {key: e.part.reading[key] for key in keys if key in e.part.reading}
     values = {
         key: json.loads(text)
@@ -151,7 +162,7 @@ def _quality(e: Measurements) -> pd.DataFrame:
 
 
 def _plots(e: Measurements, rows: LabelledScores) -> Iterator[Lines]:
-    if np.isfinite(e.metrics.get("auc", np.nan)):
+    if not e.lift.empty and np.isfinite(e.metrics["auc"]):
         curves, weights = {}, np.ones(len(rows.y)) if rows.weights is None else rows.weights
         for name, scores in (("together", rows.scores), ("alone", rows.alone)):
             if scores is not None:
@@ -190,6 +201,7 @@ def _tables(e: Measurements, decisions: Decisions) -> dict[str, pd.DataFrame]:
         f"Confusion{cut}": confusion if len(confusion) <= _MOST_CLASSES else pd.DataFrame(),
         "Lift, from the highest scores down": e.lift,
         "Residuals": e.residuals,
+        "By label": e.labels,
         "By segment": e.segments[[name for name in _BY_SEGMENT if name in e.segments]],
     }
 

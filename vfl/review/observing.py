@@ -122,10 +122,10 @@ def labelled_rows(
 def _check_labels(table: Table, segment: str | None) -> None:
     """Before any message."""
     if table.labels is None:
-        label = table.spec.label_column
+        label = ", ".join(map(quoted, table.spec.label_columns))
         raise InputError(
             f"{table.source} has no labels to evaluate on. "
-            + (f"Add the column {quoted(label)}." if label else "Pass an ActiveParty with labels.")
+            + (f"Add the column {label}." if label else "Pass an ActiveParty with labels.")
         )
     if isinstance(segment, list | tuple):
         raise InputError("segment names one column. Add a column that combines them, or evaluate by each.")

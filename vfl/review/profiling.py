@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from parties.data import Binned, Preprocessor, Rarity, Table, Target, load
+from parties.data import Binned, Preprocessor, Rarity, Table, load
 from parties.data.parse.columns import Column
 from parties.data.parse.ids import id_terms
 from parties.errors import InputError
@@ -33,6 +33,7 @@ from vfl.plan.terms import MAX_BINS, OWN, Terms
 from vfl.review.profile_disclosure import disclose
 from vfl.runtime.dealer import call_dealer, record_view
 from vfl.runtime.division import Division, divide
+from vfl.runtime.objective import target_of
 from vfl.runtime.party import barrier, open_party
 from vfl.runtime.rows import align, check_roles
 from vfl.runtime.rowset import Indices
@@ -224,9 +225,7 @@ class _Profiler:
         found: dict[str, Integers] = {}
         values: NDArray[np.integer] = own
         if net.is_active:
-            target = Target.fit(
-                self.table, self.division.common.places(self.division.labelled), self.terms.task
-            )
+            target = target_of(self.terms, self.table, self.division.common.places(self.division.labelled))
             values, facts["Event"] = binning.events_of(target, target.encode(self.table, self.train))
             if values.min() == values.max():
                 raise InputError(

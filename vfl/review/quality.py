@@ -10,8 +10,9 @@ from scipy.special import expit, logit, ndtri
 
 from parties.data import Target
 from vfl.objectives.decisions import choose_classes
-from vfl.objectives.losses import Floats, Labels, Scores
-from vfl.objectives.metrics import Metrics, auc_of_counts, mean_loss
+from vfl.objectives.losses import Floats, Labels, Scores, loss_for
+from vfl.objectives.losses.survival import Cox
+from vfl.objectives.metrics import Metrics, auc_of_counts, in_units, usual_metrics
 
 GROUPS = 10
 
@@ -20,11 +21,22 @@ def metrics(target: Target, y: Labels, scores: Scores, weights: Floats, threshol
     def mean(values: NDArray[Any]) -> float:
         return float(np.average(values, weights=weights))
 
+    def log_loss() -> Metrics:  # whatever the model was trained by
+        return {"log_loss": loss_for(target.task, target.outputs).mean_of_scores(scores, y, weights)}
+
+    if target.task == "survival":
+        return usual_metrics(target, y, scores, weights)
+    if target.names:
+        right = (scores >= (0.5 if threshold is None else threshold)) == y
+        found = {"accuracy": mean(right.all(axis=1)), "hamming_loss": 1 - mean(right.mean(axis=1))}
+        return usual_metrics(target, y, scores, weights) | found | log_loss()
     if not target.classes:
-        errors, spread = (scores[:, 0] - y) * target.scale, mean((y - mean(y)) ** 2) * target.scale**2
-        found = {"rmse": math.sqrt(mean(errors**2)), "mae": mean(abs(errors)), "bias": mean(errors)}
+        observed, predicted = in_units(target, y, scores)
+        errors, spread = predicted - observed, mean((observed - mean(observed)) ** 2) * bool(np.ptp(observed))
+        found = usual_metrics(target, y, scores, weights) | {"rmse": math.sqrt(mean(errors**2))}
+        found |= {"mae": mean(abs(errors)), "bias": mean(errors)}
         return found | {"r2": 1 - mean(errors**2) / spread if spread else math.nan}
-    chosen, found = choose_classes(scores, threshold), dict[str, float]()
+    chosen, found = choose_classes(scores, threshold), {}
     if len(target.classes) == 2:
         zeros, ones = _by_score(y, scores[:, 1], weights)
         area, (false, true) = auc_of_counts(zeros, ones), roc(y, scores[:, 1], weights)
@@ -33,7 +45,35 @@ def metrics(target: Target, y: Labels, scores: Scores, weights: Floats, threshol
         found |= {"gini": 2 * area - 1, "brier": mean((scores[:, 1] - y) ** 2)}
         hits = mean(chosen * y)
         found |= {"precision": _share(hits, mean(chosen)), "recall": _share(hits, mean(y))}
-    return found | {"accuracy": mean(chosen == y), "log_loss": mean_loss(target, y, scores, weights)}
+    return found | {"accuracy": mean(chosen == y)} | log_loss()
+
+
+def by_label(
+    target: Target, y: Labels, scores: Scores, weights: Floats, threshold: float | None
+) -> pd.DataFrame:
+    """Each of several labels, measured as one of two classes."""
+    found = [
+        {"share": np.average(own, weights=weights)}
+        | metrics(Target("binary", "", (0, 1)), own, np.column_stack([1 - p, p]), weights, threshold)
+        for own, p in zip(y.T.astype(np.int64), scores.T, strict=True)
+    ]
+    return pd.DataFrame(found, pd.Index(target.names, name="label"))
+
+
+def event_rates(y: Labels, hazards: Floats, weights: Floats) -> pd.DataFrame:
+    """By tenths: the `predicted` relative hazard, and the events `observed` for each one expected.
+
+    Those are expected of a row with a relative hazard of 1, under the baseline hazard that fits these rows.
+    """
+    expected = Cox().expected_events(hazards, y, weights) / hazards
+    events, usual, modelled = (
+        groups(hazards, each, weights) for each in (y[:, 1], expected, expected * hazards)
+    )
+    ratios = {
+        "predicted": modelled["observed"] / usual["observed"],
+        "observed": events["observed"] / usual["observed"],
+    }
+    return events.assign(**ratios).dropna()
 
 
 def roc(y: Labels, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -67,11 +107,16 @@ def _share(part: float, whole: float) -> float:
     return part / whole if whole else math.nan
 
 
-def groups(predicted: Floats, observed: NDArray[Any], weights: Floats) -> pd.DataFrame:
-    """Tenths of the rows by their predictions, from the lowest. Equal predictions stay together."""
+def tenths(predicted: Floats, weights: Floats) -> NDArray[np.int64]:
+    """Each row's, by the predictions and from the lowest. Equal predictions stay together."""
     ranks = np.unique(predicted, return_inverse=True)[1]
     sizes = np.bincount(ranks, weights)
-    group = np.minimum((np.cumsum(sizes) - sizes / 2) * GROUPS // sizes.sum(), GROUPS - 1).astype(int)[ranks]
+    found = np.minimum((np.cumsum(sizes) - sizes / 2) * GROUPS // sizes.sum(), GROUPS - 1)
+    return np.asarray(found[ranks], np.int64)
+
+
+def groups(predicted: Floats, observed: NDArray[Any], weights: Floats) -> pd.DataFrame:
+    """The means of each tenth of the rows."""
     parts = {
         "weight": 1,
         "predicted": predicted,
@@ -80,7 +125,7 @@ def groups(predicted: Floats, observed: NDArray[Any], weights: Floats) -> pd.Dat
     }
     sums = (
         pd.DataFrame({"rows": 1} | {name: weights * each for name, each in parts.items()})
-        .groupby(group)
+        .groupby(tenths(predicted, weights))
         .sum()
     )
     sums = sums[sums["weight"] > 0].reset_index(drop=True)

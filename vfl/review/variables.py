@@ -38,13 +38,13 @@ def coefficients(parts: Mapping[str, PartyModel], party: str) -> pd.DataFrame:
     if active is None and parts[party].model["shapes"]["task"] == "regression":
         text = f'These are in standard deviations of the label, whose size only "{roster.active}" knows.'
         warnings.warn(text, VflWarning, stacklevel=3)
-    return _table(known, party, active)
+    return _table(known, party, active or next(iter(parts.values())))
 
 
 def known_coefficients(part: PartyModel) -> dict[str, pd.DataFrame]:
     """What one party may know, for its report."""
-    known, active = _known({part.name: part}), part if part.target else None
-    return {f"Coefficients of {name}": _table(known, name, active) for name in known}
+    known = _known({part.name: part})
+    return {f"Coefficients of {name}": _table(known, name, part) for name in known}
 
 
 def _known(parts: Mapping[str, PartyModel]) -> dict[str, Coefficients]:
@@ -61,27 +61,34 @@ def _known(parts: Mapping[str, PartyModel]) -> dict[str, Coefficients]:
     return known
 
 
-def _table(known: Mapping[str, Coefficients], party: str, active: PartyModel | None) -> pd.DataFrame:
+def _table(known: Mapping[str, Coefficients], party: str, part: PartyModel) -> pd.DataFrame:
     """The intercept needs every party's constant, and stands with the active party's."""
+    active, has_labels = part if part.target else None, part.model["shapes"]["task"] == "multilabel"
     own, target = known[party], Target.from_json(active.target) if active else Target("binary")
+    origin, slope = target.linear_units
     names, errors = [row.feature for row in own.rows], np.array([row.std_error for row in own.rows], float)
-    values = np.array([row.values for row in own.rows]).reshape(len(names), len(own.constants)) * target.scale
-    if active and party == active.name and len(known) == len(active.roster.holders):
-        intercept = np.sum([each.constants for each in known.values()], axis=0) * target.scale + target.mean
+    values = np.array([row.values for row in own.rows]).reshape(len(names), len(own.constants)) * slope
+    is_whole = active and party == active.name and len(known) == len(active.roster.holders)
+    if is_whole and target.task != "survival":  # whose likelihood has no intercept
+        intercept = np.sum([each.constants for each in known.values()], axis=0) * slope + origin
         names, values, errors = (
             [*names, "(intercept)"],
             np.vstack([values, intercept]),
             np.append(errors, np.nan),
         )
     index = pd.Index(names, name="feature")
-    if values.shape[1] > 1:  # each class against the first
+    if values.shape[1] > 1 and has_labels:
+        labels = target.names or range(1, values.shape[1] + 1)
+        index = pd.MultiIndex.from_product([names, labels], names=["feature", "label"])
+        errors = np.array(np.nan)
+    elif values.shape[1] > 1:  # each class against the first
         classes = target.classes[1:] or range(1, values.shape[1])
         index, values, errors = (
             pd.MultiIndex.from_product([names, classes], names=["feature", "class"]),
             values[:, 1:] - values[:, :1],
             np.array(np.nan),
         )
-    table = pd.DataFrame({"coefficient": values.ravel(), "std_error": errors * target.scale}, index)
+    table = pd.DataFrame({"coefficient": values.ravel(), "std_error": errors * slope}, index)
     return table.assign(p_value=2 * ndtr(-abs(table["coefficient"] / table["std_error"])))
 
 

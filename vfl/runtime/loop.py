@@ -82,7 +82,7 @@ class EpochTracker(ReleasedTracker):
     @property
     def metrics(self) -> Metrics:
         """Those of the epoch whose model is kept."""
-        return reported(self.history[self.best_epoch - 1])
+        return reported(self.history[self.best_epoch - 1], self.terms.metrics)
 
     def record(self, measured: Mapping[str, float]) -> bool:
         """Records an epoch. Returns whether its model is the one to keep: always, without early stopping."""

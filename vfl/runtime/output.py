@@ -47,16 +47,22 @@ class Decisions:
             return scores
         return Calibration(1 / found.slope, tuple(-each / found.slope for each in found.intercepts))(scores)
 
-    def frame(self, scores: Scores) -> pd.DataFrame:
+    def frame(self, scores: Scores, exposures: Floats | None = None) -> pd.DataFrame:
+        """`exposures` are those of the rows, if the model has an `exposure_column`."""
         import pandas as pd
 
         frame = self.target.decode(scores).reset_index(drop=True)
-        if self.threshold is not None:
+        if self.target.exposure is not None:
+            assert exposures is not None
+            return frame.assign(prediction=frame["prediction"] * exposures, rate=frame["prediction"])
+        if self.threshold is not None and self.target.names:
+            frame["prediction"] = self.target.listed(scores >= self.threshold)
+        elif self.threshold is not None:
             frame["prediction"] = pd.Index(self.target.classes).take(choose_classes(scores, self.threshold))
         return frame.assign(points=self.points(log_odds(scores))) if self.points else frame
 
     def explained(self, explanation: Explanation) -> tuple[Scores, pd.DataFrame]:
-        """The scores, and their logits or values as a base and contributions, with the reasons."""
+        """The scores, and their outputs as a base and contributions, with the reasons."""
         import pandas as pd
 
         target, base, parts = self.target, explanation.base, np.array([*explanation.contributions.values()])
@@ -66,12 +72,12 @@ class Decisions:
                 np.diff(calibration.intercepts) if target.outputs == 1 else np.array(calibration.intercepts)
             )
             base, parts = calibration.slope * base + shift, calibration.slope * parts
-        if not target.classes:
-            base, parts = base * target.scale + target.mean, parts * target.scale
+        origin, slope = target.linear_units
+        base, parts = base * slope + origin, parts * slope
         # Of many classes, the predicted one's logit is explained, less the mean of all logits.
-        read = (
-            np.eye(target.outputs)[scores.argmax(axis=1)] - 1 / target.outputs if target.outputs > 1 else 1.0
-        )
+        # Of several labels, it is the likeliest one's.
+        less = 1 / target.outputs if target.classes else 0.0
+        read = np.eye(target.outputs)[scores.argmax(axis=1)] - less if target.outputs > 1 else 1.0
         sums = dict(zip(explanation.contributions, (parts * read).sum(axis=2), strict=True))
         columns = {"base": np.broadcast_to((base * read).sum(axis=-1), len(scores))}
         columns |= {f"contribution_{name}": values for name, values in sums.items()}
@@ -115,13 +121,13 @@ def score_frame(
     import pandas as pd
 
     decisions = Decisions.of(part)
-    values = np.zeros((len(rows), len(decisions.target.classes) or 1))
+    values = np.zeros((len(rows), len(decisions.target.probabilities) or 1))
     status = np.where(matched, "ok", "fallback" if fallback else "unmatched")
     if scores is not None:
         values[matched] = scores
     if fallback and not matched.all():
         values[~matched] = fallback(table, rows[~matched])
-    decoded = decisions.frame(values)
+    decoded = decisions.frame(values, table.row_columns.exposures(rows))
     if (unscored := status == "unmatched").any():
         # Nullable types keep a class 1 from turning into 1.0 beside an empty cell.
         if decoded["prediction"].dtype.kind in "iub":

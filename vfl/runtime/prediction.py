@@ -55,9 +55,14 @@ class PredictSpec:
 
     def read(self) -> Table:
         party, preprocessor = self.party, Preprocessor.from_json(self.part.preprocessor)
+        spec, exposure = party.spec, self.part.target.get("exposure") if self.part.target else None
+        if exposure is None and spec.exposure_column is not None:
+            raise InputError(
+                f'This model was trained with no exposure_column. Remove that of "{party.name}".'
+            )
         return load(
             party.data,
-            party.spec,
+            dataclasses.replace(spec, exposure_column=spec.exposure_column or exposure),
             self.terms.ids,
             name=party.name,
             ids=party.ids,

@@ -21,12 +21,12 @@ from parties.net import Network, Roster
 from parties.party import Holder
 from parties.workers import Workers
 from vfl.compat.members import ReleasedRowSplit
-from vfl.objectives.decisions import check_threshold
 from vfl.objectives.losses import Floats
 from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, active_learns, limits, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
 from vfl.runtime.division import Division, disclose_division, divide, row_weights
+from vfl.runtime.objective import check_loss, disclose_loss, target_of
 from vfl.runtime.repeats import with_repeats
 from vfl.runtime.rowset import RevealedRows
 from vfl.runtime.session import TrainingSession
@@ -78,6 +78,7 @@ def check_roles(terms: Terms, roster: Roster, party: Holder) -> None:
             f'"{party.name}", and list that column under drop.'
         )
     check_row_keys(roster, party)
+    check_loss(terms, roster, party)
     terms.align.check_run(len(roster.holders))
     if terms.align.method == "fuzzy" and not party.match_columns:
         raise InputError(
@@ -178,7 +179,7 @@ def common_rows(
         validation_weights=row_weights(table, validation),
     )
     if target and y_train is not None:
-        if rows.weights is not None and np.ptp(y_train[rows.weights > 0]) == 0:
+        if rows.weights is not None and not np.ptp(y_train[rows.weights > 0], axis=0).any():
             raise InputError(
                 f"{table.source}: the training rows that weigh more than 0 all have one label. "
                 "Check weight_column."
@@ -208,14 +209,9 @@ def _preprocessor(session: TrainingSession, division: Division, rarity: Rarity |
 
 def _target(session: TrainingSession, division: Division) -> Target:
     table, terms, rows = session.table, session.spec.terms, division.common.places(division.labelled)
-    if session.spec.init:
-        target = Target.from_json(session.spec.init.target)
-    else:
-        target = Target.fit(table, rows, terms.task)
-        session.warn(target.doubts(table, rows, terms.task))
-    check_threshold(terms.threshold, len(target.classes))
-    if terms.calibration and not target.classes:
-        raise InputError("calibration is for probabilities, and this label is a number. Remove it.")
+    earlier = Target.from_json(session.spec.init.target) if session.spec.init else None
+    target = target_of(terms, table, rows, earlier)
+    session.warn([] if earlier else target.doubts(table, rows, terms.task))
     if (
         terms.calibration
         and len(np.unique(target.encode(table, division.common.places(division.validation)))) < 2
@@ -261,7 +257,7 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
         "partner could not score; when the parties align again; and how many other IDs are asked about, and "
         "often whether one was missed, but never which.",
     )
-    facts += disclose_trials(terms, roster)
+    facts += disclose_trials(terms, roster) + disclose_loss(terms, roster)
     facts.append(Fact(EVERYONE, BREAKS))
     return facts + limits(
         "Parties are assumed to follow the protocol while studying all that they see. One that cheats, or "

@@ -163,7 +163,7 @@ class TrainingSession(ReleasedSession):
 
     def _check_unchanged(self, stored: dict[str, object], terms: dict[str, object], data_hash: str) -> None:
         remedy = "or start again with --overwrite in place of --resume."
-        before, now = flat(stored), flat(terms)
+        before, now = flat({"loss": None} | stored), flat(terms)
         now = {key: now[key] for key in now if key in before}  # a later release may know more terms
         if found := differences(now, before, "now", "before"):
             raise InputError(f"Cannot resume {self.spec.folder}: {found}. Put the terms back, {remedy}")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parties.data import Target
-from vfl.objectives.metrics import TITLES, gain_sign, loss_of
+from vfl.objectives.metrics import TITLES, gain_sign, loss_of, usual_metrics
 
 FEW_STEPS = 30
 
@@ -32,9 +32,9 @@ def poor_result(
     key = loss_of(target).metric
     if not len(y) or not math.isfinite(value := metrics.get(key, math.nan)):
         return []
-    chance, error = _chance(key, target.scale, y)
+    chance, error = _chance(key, target, y)
     sign, name = gain_sign(key), TITLES[key]
-    if sign * (value - chance) <= (min(2 * error, 0.1) if key == "auc" else 0.005 * chance):
+    if sign * (value - chance) <= (min(2 * error, 0.1) if key in ("auc", "concordance") else 0.005 * chance):
         return [
             f"The model is no better than chance: its validation {name} is {value:.3g}, against "
             f"{chance:.3g}. {_REMEDY}; and see in vfl check that the columns are read as you mean."
@@ -47,12 +47,19 @@ def poor_result(
     return []
 
 
-def _chance(metric: str, scale: float, y: NDArray[Any]) -> tuple[float, float]:
+def _chance(metric: str, target: Target, y: NDArray[Any]) -> tuple[float, float]:
     """The metric of a model that ignores its inputs, and its standard error."""
     if metric == "rmse":
-        deviation = scale * float(np.std(y))
+        deviation = target.scale * float(np.std(y))
         return deviation, deviation / math.sqrt(2 * len(y))
-    counts = np.bincount(y, minlength=2)
+    if not target.classes and gain_sign(metric) < 0:
+        loss = loss_of(target)
+        scores = loss.scores(np.tile(loss.start(y, np.ones(len(y))), (len(y), 1)))
+        value, each = usual_metrics(target, y, scores)[metric], loss.of_scores(scores, y)
+        return value, value * float(each.std() / max(each.mean(), 1e-30)) / math.sqrt(len(y))
+    counts = np.bincount(target.one_value(y).astype(np.int64), minlength=2)
+    if metric == "concordance":
+        return 0.5, math.sqrt(1 / (12 * max(1, int(counts[1]))))
     if metric == "auc":
         return 0.5, math.sqrt((len(y) + 1) / (12 * max(1, int(counts[0]) * int(counts[1]))))
     largest = float(counts.max()) / len(y)

@@ -59,6 +59,12 @@ def bin_columns(
 
 def events_of(target: Target, y: Labels) -> tuple[Integers, str]:
     """1 for each row with the event that bins are compared by, and that event in words."""
+    if target.names or target.task == "survival":
+        return target.one_value(y).astype(
+            np.int64
+        ), f"the label {target.names[0]}" if target.names else "the event"
+    if target.is_rate:
+        return (target.one_value(y) > 1).astype(np.int64), "a rate above the overall one"
     if not target.classes:
         return (y > np.median(y)).astype(np.int64), "a label above its median"
     chosen = 1 if len(target.classes) == 2 else int(np.bincount(y).argmax())

@@ -12,6 +12,7 @@ from vfl.objectives.metrics import auc_of_counts
 NEARLY_ALL = 0.99
 
 _ROWS, _FEWEST_ROWS, _ROWS_IN_BIN, _MOST_COLUMNS = 5_000, 200, 25, 2_000
+_MOST_LABELS = 10
 
 
 def leak_warning(column: str) -> str:
@@ -29,7 +30,13 @@ def separation(counts: Integers) -> float:
 
 def own_leaks(preprocessor: Preprocessor, table: Table, rows: Rows, target: Target, y: Labels) -> list[str]:
     """Warnings of the label holder's own columns, going by some of its training rows."""
-    rows, y, found = rows[:_ROWS], y[:_ROWS], []
+    if target.names:
+        each = (
+            own_leaks(preprocessor, table, rows, Target("binary", "", (0, 1)), own)
+            for own in y.T[:_MOST_LABELS].astype(np.int64)
+        )
+        return list(dict.fromkeys(text for texts in each for text in texts))
+    rows, y, found = rows[:_ROWS], target.one_value(y[:_ROWS]), []
     if len(y) < _FEWEST_ROWS or (
         target.task == "binary" and np.bincount(y, minlength=2).min() < _ROWS_IN_BIN
     ):

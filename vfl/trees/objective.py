@@ -28,8 +28,7 @@ class LabelledRows:
 
     def derivatives(self, margins: Floats) -> tuple[Floats, Floats]:
         """Each row's gradient, and the diagonal of its hessian: both (rows, outputs)."""
-        weights = self._weights[:, None]
-        return self.loss.gradient(margins, self.y) * weights, self.loss.hessian(margins) * weights
+        return self.loss.derivatives(margins, self.y, self._weights)
 
     def mean_loss(self, margins: Floats) -> float:
-        return float(np.mean(self._weights * self.loss.of_scores(self.loss.scores(margins), self.y)))
+        return self.loss.mean_of_scores(self.loss.scores(margins), self.y, self._weights)

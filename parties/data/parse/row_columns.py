@@ -1,4 +1,4 @@
-"""The columns that say how a row counts: its weight, its time, and whether it is held out."""
+"""The columns that say how a row counts: its weight, time, exposure and event, and whether it is held out."""
 
 import datetime
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _HEAVIEST = 1e100  # so that squares stay finite
 def kind_of(key: str, spec: TableSpec) -> str | None:
     """How the column of a key is read. With no `validation_from`, a time may be a date or a number."""
     if key != "time_column":
-        return "number" if key == "weight_column" else "boolean"
+        return "number" if key in ("weight_column", "exposure_column") else "boolean"
     return (
         None
         if spec.validation_from is None
@@ -42,6 +42,20 @@ class RowColumns:
                 "weight_column", rows, (values >= 0) & (values < _HEAVIEST), "a weight of 0 or more"
             )
         return values
+
+    def exposures(self, rows: Rows, *, positive: bool = False) -> Floats | None:
+        """A row to score may have none at all. One to learn from would then say nothing."""
+        if (values := self._values("exposure_column", rows)) is not None:
+            sound = ((values > 0) if positive else (values >= 0)) & (values < 1e30)
+            self._require(
+                "exposure_column", rows, sound, f"a number {'above 0' if positive else 'of 0 or more'}"
+            )
+        return values
+
+    def events(self, rows: Rows) -> Floats | None:
+        if (flags := self._values("event_column", rows)) is not None:
+            self._require("event_column", rows, np.isin(flags, (0, 1)), "true or false")
+        return flags
 
     def times(self, rows: Rows) -> Floats | None:
         if (values := self._values("time_column", rows)) is not None:

@@ -40,6 +40,7 @@ class Table:
     labels: Labels | None
     styles: dict[str, str]  # the separator, encoding, decimal mark and date order, where known
     keyed: dict[str, Column] = field(default_factory=dict)  # the spec's row_columns, by their key
+    more_labels: tuple[Labels, ...] = ()  # after the first
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -63,7 +64,17 @@ class Table:
 
     @property
     def labelled(self) -> Flags | None:
-        return None if self.labels is None else self.labels.cells.codes >= 0
+        """A row needs all its labels."""
+        return np.all([each.cells.codes >= 0 for each in self.label_columns], axis=0) if self.labels else None
+
+    @property
+    def label_columns(self) -> tuple[Labels, ...]:
+        return (self.labels, *self.more_labels) if self.labels else ()
+
+    @property
+    def has_many_labels(self) -> bool:
+        """A list of one label counts."""
+        return bool(self.more_labels) or isinstance(self.spec.label_column, list)
 
     @property
     def row_columns(self) -> RowColumns:

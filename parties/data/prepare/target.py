@@ -1,10 +1,11 @@
-"""What is predicted: the task, the classes in the user's spelling, and a regression's scale."""
+"""What is predicted: the task, the classes in the user's spelling, a regression's scale, and the loss."""
 
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +16,7 @@ from parties.data.parse.columns import FEW
 from parties.data.parse.labels import Label, Labels
 from parties.data.parse.numbers import BOOLEANS
 from parties.data.parse.table import Table, as_rows
+from parties.data.prepare import outcomes
 from parties.data.schema import check_version
 from parties.data.vectors import Flags, Floats, Rows
 from parties.errors import InputError, suggest
@@ -22,7 +24,7 @@ from parties.errors import InputError, suggest
 if TYPE_CHECKING:
     import pandas as pd
 
-VERSION = 1
+VERSION = 2  # 1 has one label and the usual loss, and is still written for those
 TASKS = ("binary", "multiclass", "classification", "regression")
 _ROWS_A_CODE = 3  # on average: values that repeat less are amounts
 _DOTTED = re.compile(r"\d+[.,]\d+")
@@ -37,34 +39,59 @@ class StoredTarget(TypedDict):
     mean: float
     scale: float
     keys: list[str]
+    loss: NotRequired[dict[str, Any]]
+    names: NotRequired[list[str]]
+    unit: NotRequired[float | None]
+    exposure: NotRequired[str | None]
 
 
 @dataclass(frozen=True)
 class Target:
     """The label's task, and its classes or scale. Above P0 it goes into no message."""
 
-    task: str  # binary | multiclass | regression
+    task: str  # binary | multiclass | regression | multilabel | survival
     reason: str = ""  # the rule that decided the task
     classes: tuple[Label, ...] = ()  # of two, the second is the positive one
     mean: float = 0.0
     scale: float = 1.0
     keys: tuple[str, ...] = ()  # what each class's spellings share, where that cannot be told from `classes`
+    loss: dict[str, Any] = field(
+        default_factory=dict, hash=False
+    )  # its kind and options, unless it is the usual
+    names: tuple[str, ...] = ()  # of several labels, which each are yes or no
+    unit: float | None = None  # of a rate: what labels are divided by. `scale` is then the overall rate.
+    exposure: str | None = None  # the column that a rate is multiplied by
 
     @classmethod
-    def fit(cls, table: Table, rows: ArrayLike, task: str | None = None) -> "Target":
-        """Rows with no label are passed over. A numeric label with over FEW values means regression."""
+    def fit(
+        cls,
+        table: Table,
+        rows: ArrayLike,
+        task: str | None = None,
+        form: str | None = None,
+        loss: Mapping[str, Any] | None = None,
+    ) -> "Target":
+        """Rows with no label are passed over. A numeric label with over FEW values means regression.
+
+        Args:
+            form: how the `loss` reads a number: as a "rate", a "survival" time, or with a "robust" scale.
+        """
         if task not in (None, "auto", *TASKS):
             raise InputError(f"task cannot be {quoted(task)}. {suggest(str(task), TASKS)}")
         labels = _labels(table)
-        codes = labels.cells.codes[as_rows(rows)]
-        codes = codes[codes >= 0]
-        if not len(codes):
+        assert table.labelled is not None
+        rows = as_rows(rows)[table.labelled[as_rows(rows)]]
+        if not len(codes := labels.cells.codes[rows]):
             raise InputError(f"{table.source}: no aligned row has a label in {quoted(labels.name)}. Fill it.")
+        if table.has_many_labels:
+            return cls._many_labels(table, rows, task)
         present = np.bincount(codes, minlength=len(labels.numbers)) > 0
         words = present & np.isnan(labels.numbers)
         numbers = len(np.unique(labels.numbers[present & ~words]))
         reason = f'task = "{task}"'
-        if task in (None, "auto"):
+        if form and loss:
+            task, reason = "regression", f'loss = "{loss["kind"]}"'
+        elif task in (None, "auto"):
             task = "regression" if numbers > max(FEW, words.sum()) else "classification"
             rule = f"over {FEW} mean regression" if numbers > FEW else f"up to {FEW} mean classes"
             reason = f"{quoted(labels.name)} has {counted(numbers, 'distinct number')}, and {rule}"
@@ -78,7 +105,39 @@ class Target:
             raise InputError(
                 f"{table.source}: every label is {values[0]:g}. Training needs labels that differ."
             )
+        if form == "robust":  # outliers would set the mean and the deviation
+            low, middle, high = np.quantile(values, (0.25, 0.5, 0.75)).tolist()
+            spread = (high - low) / 1.349 or float(np.mean(abs(values - middle)))
+            return cls(task, reason, (), middle, max(spread, float(values.std()) / 1e4))
+        if form == "survival":
+            if not outcomes.events(table, rows).any():
+                raise InputError(f"{table.source}: no aligned row has the event. Check event_column.")
+            return cls(form, reason)
+        if form == "rate" and loss:
+            amounts = outcomes.amounts(table, labels, rows, loss["kind"])
+            rate = float(amounts.sum() / outcomes.exposures(table, rows).sum())
+            # Small counts keep their own likelihood. Anything else is brought to a mean of 1.
+            unit = max(float(values.mean()), float((values == np.floor(values)).all()))
+            return cls(
+                task, reason, scale=rate, loss=dict(loss), unit=unit, exposure=table.spec.exposure_column
+            )
         return cls(task, reason, (), float(values.mean()), float(values.std()) or 1.0)
+
+    @classmethod
+    def _many_labels(cls, table: Table, rows: Rows, task: str | None) -> "Target":
+        if task not in (None, "auto", "classification"):
+            raise InputError(f'Several labels are each yes or no, so task cannot be "{task}". Remove it.')
+        if len(names := tuple(each.name for each in table.label_columns)) > MAX_CLASSES:
+            raise InputError(
+                f"There are {len(names):,} labels, and the limit is {MAX_CLASSES:,}. List fewer."
+            )
+        for name, column in zip(names, outcomes.flags(table, rows, names).T, strict=True):
+            if column.min() == column.max():
+                raise InputError(
+                    f"{table.source}: the label {quoted(name)} is the same on all aligned rows. Move it from "
+                    "label_column to drop."
+                )
+        return cls("multilabel", f"there is a list of {counted(len(names), 'label')}", names=names)
 
     @classmethod
     def _classification(
@@ -113,6 +172,8 @@ class Target:
 
     def doubts(self, table: Table, rows: ArrayLike, task: str | None) -> list[str]:
         """Warnings of labels on these rows that could be meant otherwise. `task` is what the user set."""
+        if self.names or self.loss.get("kind") not in (None, "focal", "function"):  # which say what is meant
+            return []
         labels = _labels(table)
         codes = labels.cells.codes[as_rows(rows)]
         counts = np.bincount(codes[codes >= 0])
@@ -139,7 +200,8 @@ class Target:
                 return []
             return [
                 f"{where} holds {len(self.keys)} different whole numbers, which are taken as classes. If "
-                'they are counts or amounts, set task = "regression"; "classification" confirms classes.'
+                'they are counts or amounts, set task = "regression", or for counts loss = "poisson"; '
+                'task = "classification" confirms classes.'
             ]
         numbers = labels.numbers[cells]
         if (numbers != np.floor(numbers)).any() or counts.sum() < _ROWS_A_CODE * len(cells):
@@ -151,15 +213,48 @@ class Target:
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if self.task == "multiclass" else 1
+        return len(self.classes) if self.task == "multiclass" else len(self.names) or 1
+
+    @property
+    def is_rate(self) -> bool:
+        return self.unit is not None
+
+    @property
+    def linear_units(self) -> tuple[float, float]:
+        """The origin and slope that turn an output into a logit, a value, or the logarithm of a rate."""
+        return (math.log(self.scale), 1.0) if self.is_rate else (self.mean, self.scale)
+
+    @property
+    def probabilities(self) -> list[str]:
+        """The names of their columns, which a number has none of."""
+        return [f"p_{name}" for name in self.classes or self.names]
 
     def encode(self, table: Table, rows: ArrayLike) -> NDArray[Any]:
-        """Class indices as int64, or standardised values as float32. Every row must have a label."""
+        """Class indices as int64, or standardised values as float32. Every row must have a label.
+
+        Several labels have a column each. A rate has its label and what the overall rate would give, both in
+        `unit`s; a survival time has the time and its event.
+        """
         labels, chosen = _labels(table), as_rows(rows)
         codes = labels.cells.codes[chosen]
-        if (codes < 0).any():
-            row = table.origin.row_number(chosen[codes.argmin()])
+        assert table.labelled is not None
+        if not (known := table.labelled[chosen]).all():
+            row = table.origin.row_number(chosen[known.argmin()])
             raise InputError(f"{table.source}: row {row} has no label. Fill it, or leave the row out.")
+        if self.names:
+            return outcomes.flags(table, chosen, self.names).astype(np.float32)
+        if table.more_labels:
+            raise InputError(
+                f"{table.source} has several labels, and the model has one. Name it as label_column."
+            )
+        if self.task == "survival":
+            pair = outcomes.amounts(table, labels, chosen, "cox"), outcomes.events(table, chosen)
+            return np.column_stack(pair).astype(np.float32)
+        if self.unit is not None:
+            is_gamma = self.loss.get("power") == 2
+            values = outcomes.amounts(table, labels, chosen, self.loss["kind"], positive=is_gamma)
+            pair = values, self.scale * outcomes.exposures(table, chosen)
+            return (np.column_stack(pair) / self.unit).astype(np.float32)
         present = np.bincount(codes, minlength=len(labels.numbers)) > 0
         if self.task == "regression":
             _refuse(table, labels, present & ~(np.abs(labels.numbers) < _LARGEST), _NOT_A_NUMBER)
@@ -175,21 +270,36 @@ class Target:
         )
         return lookup[codes].astype(np.int64)
 
+    def one_value(self, y: NDArray[Any]) -> NDArray[Any]:
+        """Encoded labels for tools that take one a row: a rate, the event, or the first of several labels."""
+        if self.is_rate:
+            return np.asarray(y[:, 0] / y[:, 1])
+        return y if y.ndim == 1 else y[:, int(self.task == "survival")]
+
     def decode(self, scores: ArrayLike) -> "pd.DataFrame":
         """`prediction` and each `p_<class>`, from rows of probabilities or of one standardised value."""
         import pandas as pd
 
         values = np.asarray(scores, np.float64)
-        if self.task == "regression":
+        if not self.probabilities:
             return pd.DataFrame({"prediction": values.reshape(-1) * self.scale + self.mean})
-        frame = pd.DataFrame(values, columns=[f"p_{name}" for name in self.classes])
-        frame.insert(0, "prediction", pd.Index(self.classes).take(values.argmax(axis=1)))
+        frame = pd.DataFrame(values, columns=self.probabilities)
+        chosen = (
+            self.listed(values >= 0.5) if self.names else pd.Index(self.classes).take(values.argmax(axis=1))
+        )
+        frame.insert(0, "prediction", chosen)
         return frame
+
+    def listed(self, chosen: Flags) -> list[str]:
+        """For each row, the names of the labels that are chosen."""
+        return ["|".join(compress(self.names, row)) for row in chosen.tolist()]
 
     def weights(self, class_weight: Any, encoded: Rows) -> Floats | None:
         """One weight a class, from None (which gives None), "balanced" or a mapping from classes."""
         if class_weight is None:
             return None
+        if self.names or (self.loss and not self.classes):
+            raise InputError("class_weight needs one label of classes. Remove it, or use a weight_column.")
         if self.task == "regression":
             raise InputError('class_weight needs classes. Remove it, or set task = "classification".')
         if isinstance(class_weight, str) and class_weight.strip().lower() == "balanced":
@@ -217,8 +327,8 @@ class Target:
         return {key: i for i, key in enumerate(self.keys or [_word_key(str(name)) for name in self.classes])}
 
     def to_json(self) -> StoredTarget:
-        return {
-            "version": VERSION,
+        stored: StoredTarget = {
+            "version": 1,
             "task": self.task,
             "reason": self.reason,
             "classes": list(self.classes),
@@ -226,6 +336,10 @@ class Target:
             "scale": self.scale,
             "keys": list(self.keys),
         }
+        if self.loss or self.names:
+            stored["version"], stored["loss"], stored["names"] = VERSION, self.loss, list(self.names)
+            stored["unit"], stored["exposure"] = self.unit, self.exposure
+        return stored
 
     @classmethod
     def from_json(cls, state: StoredTarget | None) -> "Target":
@@ -234,7 +348,13 @@ class Target:
         check_version("label description", state, VERSION)
         try:
             scale = float(state["mean"]), float(state["scale"])
-            return cls(state["task"], state["reason"], tuple(state["classes"]), *scale, tuple(state["keys"]))
+            target = cls(
+                state["task"], state["reason"], tuple(state["classes"]), *scale, tuple(state["keys"])
+            )
+            if state["version"] == 1:
+                return target
+            loss, names = dict(state["loss"]), tuple(state["names"])
+            return replace(target, loss=loss, names=names, unit=state["unit"], exposure=state["exposure"])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The saved label description is damaged ({error}). Restore it.") from None
 

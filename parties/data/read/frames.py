@@ -171,6 +171,17 @@ def as_columns(values: Any, names: list[str], what: str) -> list[tuple[str, Any]
     return list(zip(names, columns, strict=True))
 
 
+def label_names(spec: TableSpec, labels: Any) -> list[str]:
+    """Those of `label_column`, or else names for the `labels` that were given beside the features."""
+    if labels is None or spec.label_column is not None:
+        return spec.label_columns
+    first = next(iter(labels), None) if isinstance(labels, list | tuple) else None
+    shape: Any = (0, len(first)) if isinstance(first, list | tuple) else getattr(labels, "shape", ())
+    if len(shape) != 2 or shape[1] < 2:
+        return ["label"]
+    return [str(name) for name in getattr(labels, "columns", (f"label{k + 1}" for k in range(shape[1])))]
+
+
 def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values

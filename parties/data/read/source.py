@@ -19,7 +19,7 @@ from parties.data.names import Header, fold, header_key, quoted
 from parties.data.read.database import Database, is_url
 from parties.data.read.decoding import check_packing
 from parties.data.read.delimited import Delimited
-from parties.data.read.frames import Frame, PandasHints, as_columns, named_columns, to_array
+from parties.data.read.frames import Frame, PandasHints, as_columns, label_names, named_columns, to_array
 from parties.data.read.parquet import Parquet, is_parquet
 from parties.data.read.sheets import Sheet, check_workbook
 from parties.data.read.unsupported import unsupported_format
@@ -61,7 +61,7 @@ class Source:
         trained: str | None = None,
     ) -> None:
         self.notes: list[str] = []
-        self.id_names, self.label_name = spec.id_columns, spec.label_column
+        self.id_names, self.label_names = spec.id_columns, label_names(spec, labels)
         self.array: NDArray[Any] | None = None  # features that are not columns, such as images
         self.row_shape: tuple[int, ...] | None = None  # where the features came as an array
         self.keeps_shape = False
@@ -183,8 +183,7 @@ class Source:
             columns = self._split(array)
             sizes["rows"] = len(array)
         if labels is not None:
-            self.label_name = self.label_name or "label"
-            columns += as_columns(labels, [self.label_name], f"The labels of {self.name}")
+            columns += as_columns(labels, self.label_names, f"The labels of {self.name}")
         if ids is not None:
             keys = as_columns(ids, self.id_names, f"The ids of {self.name}")
             self.id_names = [name for name, _ in keys]

@@ -47,6 +47,7 @@ def check(terms: FedTerms, roster: Roster, party: Holder, modules: Modules) -> N
     spec = party.spec
     for key in [
         *spec.row_columns,
+        *["list of labels"] * party.has_many_labels,
         *["monotone"] * bool(spec.monotone),
         *["duplicates"] * (spec.duplicates == "keep"),
     ]:

@@ -55,7 +55,9 @@ class Passive(PassiveTurns):
     def __init__(self, context: LevelContext) -> None:
         super().__init__(context)
         weights = self.net.active.recv(CLASS_WEIGHTS, _classes(context.shapes))
-        self.loss = context.shapes.loss.weighted(weights.astype(np.float64))
+        self.loss = replace(
+            context.loss, class_weights=weights.astype(np.float64) if context.loss.classes else None
+        )
         # It has the active party's seed and step count, so that dropout in the head draws alike.
         self.public = Model(
             nn.Sequential(), _copy_of_head(context), additive=self.model.additive, seed=self.model.seed
@@ -68,7 +70,7 @@ class Passive(PassiveTurns):
 
     def _receive(self, batch: Batch) -> tuple[Batch, list[Tensor]]:
         peer, shapes, rows = self.net.active, self.context.shapes, len(batch.x)
-        y = torch.from_numpy(peer.recv(LABELS, rows))
+        y = torch.from_numpy(peer.recv(LABELS, rows, *self.loss.label_shape))
         if self.loss.classes:
             y = y.long()
             if y.min() < 0 or y.max() >= _classes(shapes):
