@@ -53,7 +53,7 @@ class Metric:
             return lambda counts: (
                 self.target.scale * math.sqrt(np.average((scores[:, 0] - y) ** 2, 0, counts))
             )
-        if not self.target.classes:
+        if self.target.task not in ("binary", "multiclass"):
             return lambda counts: usual_metrics(self.target, y, scores, counts)[self.name]
         if self.name == "accuracy":
             right = scores.argmax(axis=1) == y

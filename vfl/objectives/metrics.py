@@ -46,7 +46,7 @@ def usual_metrics(target: Target, y: Labels, scores: Scores, weights: Floats | N
         known = [area for area in areas if not math.isnan(area)]
         accuracy = mean(((scores >= 0.5) == y).all(axis=1))
         return {"auc": float(np.mean(known)) if known else math.nan, "accuracy": accuracy}
-    if target.classes:
+    if target.task in ("binary", "multiclass"):
         right = {"accuracy": mean(scores.argmax(axis=1) == y)}
         return {"auc": auc(y, scores[:, 1], weights)} | right if target.task == "binary" else right
     if (metric := loss_of(target).metric) == "concordance":
