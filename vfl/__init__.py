@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from vfl.estimators.scorecard import Scorecard
     from vfl.estimators.search import search
     from vfl.levels import P0, P1, P2, P3, P4
+    from vfl.plan.events import StopTraining
 
 __version__ = "0.1.0"
 
@@ -42,6 +43,7 @@ __all__ = [
     "SecureBoost",
     "Site",
     "SplitVFL",
+    "StopTraining",
     "Threads",
     "VflError",
     "load",
@@ -64,6 +66,7 @@ _HOMES = {
     "vfl.estimators.scorecard": ("Scorecard",),
     "vfl.estimators.search": ("search",),
     "vfl.levels": ("P0", "P1", "P2", "P3", "P4"),
+    "vfl.plan.events": ("StopTraining",),
 }
 _PACKAGES = (
     "analysis",

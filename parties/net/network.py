@@ -44,12 +44,18 @@ class Network:
     """All that a party's code is given of the outside: its channels, and a line to its own user."""
 
     def __init__(
-        self, name: str, roster: Roster, links: Mapping[str, Link], notify: Callable[[object], None]
+        self,
+        name: str,
+        roster: Roster,
+        links: Mapping[str, Link],
+        notify: Callable[[object], None],
+        ask: Callable[[object], object] = lambda question: None,
     ) -> None:
         self.name = name
         self.roster = roster
         self.role = roster.role(name)
         self.notify = notify  # progress and warnings; never reaches a peer
+        self.ask = ask  # as `notify`, and waits for the observer's answer; None if the run is failing
         self.traffic = Traffic()
         self.channels = {
             peer: Channel(links[peer], self.role, peer, roster.role(peer), self.traffic)

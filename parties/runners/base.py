@@ -12,7 +12,8 @@ from parties.options import Refusal
 T = TypeVar("T")
 
 Program = Callable[[Network], T]  # a party: a blocking function of its own data and its channels
-Observer = Callable[[str, object], None]  # a party's name, and what it passed to `Network.notify`
+# It gets a party's name, and what that passed to `Network.notify` or `ask`. Only `ask` uses its result.
+Observer = Callable[[str, object], object]
 # Release 0.1.0 took True for one second.
 Seconds = Annotated[float, BeforeValidator(lambda value: 1 if value is True else value)]
 Timeout = Annotated[

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import Any
 
 import cloudpickle
@@ -26,16 +27,21 @@ class Parent:
     def __init__(self, line: Connection) -> None:
         self._line = line
         self._lock = threading.Lock()
+        self._answers: SimpleQueue[object] = SimpleQueue()
 
     def report(self, kind: str, value: object) -> None:
         packed = cloudpickle.dumps((kind, value))
         with self._lock:
             self._line.send_bytes(packed)
 
+    def ask(self, question: object) -> object:
+        self.report("question", question)
+        return self._answers.get()
+
     def host(self, name: str, roster: Roster, links: Mapping[str, SocketLink], program: Program[Any]) -> None:
         """Runs a program, and reports how it ended."""
         try:
-            result = program(Network(name, roster, links, partial(self.report, "event")))
+            result = program(Network(name, roster, links, partial(self.report, "event"), self.ask))
             for link in links.values():
                 link.flush()
             sys.stdout.flush()
@@ -45,11 +51,13 @@ class Parent:
                 self.report("error", _portable(error, name))
 
     def watch(self, interval: float) -> None:
-        """Sends heartbeats until the parent is gone. It writes nothing, so a readable line means that."""
-        with suppress(OSError):
-            self.report("beat", None)
-            while not self._line.poll(interval):
+        """Sends heartbeats and takes the parent's answers, until it is gone."""
+        with suppress(OSError, EOFError):
+            while True:
                 self.report("beat", None)
+                if self._line.poll(interval):
+                    self._answers.put(self._line.recv())
+        self._answers.put(None)
 
 
 def main(descriptor: str) -> None:

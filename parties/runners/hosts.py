@@ -125,6 +125,7 @@ class _Run:
         self._roster = roster
         self._tell = partial(observe or (lambda name, event: None), hosts.name)
         self._reports: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+        self._answers: SimpleQueue[object] = SimpleQueue()
         self._changed = partial(self._report, "link")
         self._patience = 5 * hosts.timeout if hosts.reconnect_timeout is None else hosts.reconnect_timeout
         self._broken: set[str] = set()
@@ -161,6 +162,8 @@ class _Run:
                 kind, value = "link", None
             if kind == "event":
                 self._tell(value)
+            elif kind == "question":
+                self._answers.put(self._tell(value))
             elif kind == "result":
                 results.append(value)
             elif value is not None:
@@ -173,6 +176,7 @@ class _Run:
 
     def fail(self, error: BaseException) -> BaseException:
         """Stops the program and tells the peers. Returns the error to raise."""
+        self._answers.put(None)
         party, kind = blame(error, self._hosts.name)
         if self._thread and isinstance(error, PeerError) and kind == "terms":
             self._thread.join(GRACE_SECONDS)  # it is about to find the difference too, and can name it
@@ -195,7 +199,9 @@ class _Run:
     def _host(self, program: Program[Any]) -> None:
         try:
             result = program(
-                Network(self._hosts.name, self._roster, self._links, partial(self._report, "event"))
+                Network(
+                    self._hosts.name, self._roster, self._links, partial(self._report, "event"), self._ask
+                )
             )
         except BaseException as error:
             self._own_error = error
@@ -204,6 +210,10 @@ class _Run:
             for link in self._links.values():
                 link.finish()
             self._report("result", result)
+
+    def _ask(self, question: object) -> object:
+        self._report("question", question)
+        return self._answers.get()
 
     def _report(self, kind: str, value: object) -> None:
         self._reports.put((kind, value))

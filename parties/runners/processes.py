@@ -93,6 +93,10 @@ class Processes(LocalRunner):
                     errors.append(value)
                 elif kind == "event" and observe:
                     observe(name, value)
+                elif kind == "question":
+                    answer = observe(name, value) if observe else None
+                    with suppress(OSError):  # its next report says that it is gone
+                        lines[name].send(answer)
                 if kind in ("result", "error"):
                     del deadlines[name]
                 elif kind and not errors:

@@ -43,6 +43,8 @@ class Threads(LocalRunner):
                     raise root_cause(board.errors)
                 if kind == "result":
                     results[name] = value
+                elif kind == "question":
+                    board.answers[name].put(observe(name, value) if observe else None)
                 elif observe:
                     observe(name, value)
         except BaseException as error:
@@ -63,13 +65,15 @@ class _Switchboard:
             (name, peer): SimpleQueue() for name in roster.names for peer in roster.neighbours(name)
         }
         self.reports: SimpleQueue[tuple[str, str, Any]] = SimpleQueue()
+        self.answers: dict[str, SimpleQueue[object]] = {name: SimpleQueue() for name in roster.names}
         self.errors: list[BaseException] = []
         self.failure: tuple[str, str] | None = None
 
     def host(self, name: str, program: Program[Any]) -> None:
         links = {peer: _QueueLink(self, name, peer) for peer in self.roster.neighbours(name)}
         try:
-            result = program(Network(name, self.roster, links, partial(self._report, name, "event")))
+            notify, ask = partial(self._report, name, "event"), partial(self._ask, name)
+            result = program(Network(name, self.roster, links, notify, ask))
         except BaseException as error:
             self.errors.append(error)
             self.stop(*blame(error, name))
@@ -83,6 +87,12 @@ class _Switchboard:
         self.failure = self.failure or (party, kind)
         for queue in self.queues.values():
             queue.put(None)
+        for answers in self.answers.values():
+            answers.put(None)
+
+    def _ask(self, name: str, question: object) -> object:
+        self._report(name, "question", question)
+        return self.answers[name].get()
 
     def _report(self, name: str, kind: str, value: object) -> None:
         self.reports.put((name, kind, value))

@@ -96,7 +96,8 @@ class Estimator(FittedModel, ReleasedEstimator):
             out: each party keeps checkpoints, its ledger and its finished model in `out/<party>/`.
             resume: go on from the newest checkpoint in `out` that all parties hold.
             overwrite: let the new model replace a finished one in `out`.
-            callbacks: functions of a party's name and an event of `vfl.plan.events`. They only observe.
+            callbacks: functions of a party's name and an event of `vfl.plan.events`, such as each `Step`'s
+                loss. One that raises `vfl.StopTraining` ends training with that epoch, and keeps the model.
             progress: show progress on standard error; by default, in a terminal or notebook.
             record: keep every message of each party in `views_`.
             init: an earlier model to start from. Its preprocessing is kept, and its weights or trees go on.
@@ -139,7 +140,9 @@ class Estimator(FittedModel, ReleasedEstimator):
             classes = defense_classes(party.defenses)
             spec = TrainSpec(own_terms, party, modules, homes.get(name), resume, overwrite, record, classes)
             searched = tuple(each.for_party(name == roster.active) for each in candidates)
-            spec = dataclasses.replace(spec, init=_first_part(init, name), candidates=searched)
+            spec = dataclasses.replace(
+                spec, init=_first_part(init, name), candidates=searched, has_callbacks=bool(callbacks)
+            )
             programs[name] = partial(train_party, self.load_family, spec)
         leader, shown = roster.active if roster.active in given else next(iter(given)), Warnings()
         with _offering_resume(homes.values()), watch(leader, [shown, *callbacks], progress) as observe:

@@ -11,7 +11,7 @@ from rich.console import Console
 from parties.runners import Observer
 from vfl.objectives.metrics import TITLES
 from vfl.plan.disclosure import summary_text
-from vfl.plan.events import Disclosed, Epoch, Notice, Progress
+from vfl.plan.events import Disclosed, Epoch, Notice, Progress, StopAsked, StopTraining
 from vfl.plan.events import VflWarning as VflWarning
 
 _LINES = 10  # where there is no terminal, at most this many epochs get a line
@@ -37,15 +37,29 @@ def watch(leader: str, callbacks: Sequence[Observer] = (), show: bool | None = N
     with ExitStack() as stack:
         display = _Display(stack) if show else None
 
-        def observe(party: str, event: object) -> None:
+        is_stopping = was_asked = False
+
+        def observe(party: str, event: object) -> bool:
+            nonlocal is_stopping, was_asked
+            if isinstance(event, StopAsked):
+                was_asked = True
+                return is_stopping
             if isinstance(event, Notice):
                 warnings.warn(_warning(party, event), VflWarning, stacklevel=2)
             elif display and party == leader:
                 display.show(event)
             for callback in callbacks:
-                callback(party, event)
+                try:
+                    callback(party, event)
+                except StopTraining:
+                    is_stopping = True
+            return is_stopping
 
         yield observe
+        if is_stopping and not was_asked:
+            warnings.warn(
+                "This runner cannot stop a run, so StopTraining had no effect.", VflWarning, stacklevel=2
+            )
 
 
 class _Display:

@@ -62,6 +62,6 @@ def train_baseline(stage: Built) -> tuple[nn.Module, Metrics]:
         keeping_signs(role, stage.constrained.get(stage.net.name, 0)),
         stage.data,
         plan,
-        EpochTracker(terms, plan.epochs),
+        EpochTracker(terms, min(plan.epochs, stage.session.last_epoch or plan.epochs)),
     )
     return model.bottom, reported(learner.validate(role, stage.data), terms.metrics)

@@ -42,8 +42,8 @@ class TrainingData:
 
 
 class NetworkLearner(Learner):
-    def __init__(self, role: Role, data: TrainingData, plan: Plan, announce: bool) -> None:
-        self.role, self.data, self.plan, self.announce = role, data, plan, announce
+    def __init__(self, role: Role, data: TrainingData, plan: Plan, tracker: EpochTracker) -> None:
+        self.role, self.data, self.plan, self.tracker = role, data, plan, tracker
         self.best: Arrays = {}
 
     def epoch(self, number: int) -> Metrics:
@@ -55,7 +55,8 @@ class NetworkLearner(Learner):
             for step, index in enumerate(plan.order(number), start=number * plan.batches):
                 if (loss := role.step(self.data.batch(plan, index, step / total))) is not None:
                     losses.append(loss)
-                if self.announce and net.is_active and step % max(1, total // 200) == 0:
+                    self.tracker.step(step + 1, loss)
+                if self.tracker.session and net.is_active and step % max(1, total // 200) == 0:
                     net.notify(Progress("Training", step + 1, total))
             role.end_epoch()
         traffic: Metrics = {"bytes": net.bytes_exchanged - bytes_before, "rounds": net.rounds - rounds_before}
@@ -83,7 +84,7 @@ class NetworkLearner(Learner):
 
 def train(role: Role, data: TrainingData, plan: Plan, tracker: EpochTracker) -> None:
     """Runs the loop, and leaves the role with the weights of the epoch that is kept."""
-    run_epochs(learner := NetworkLearner(role, data, plan, announce=tracker.session is not None), tracker)
+    run_epochs(learner := NetworkLearner(role, data, plan, tracker), tracker)
     if learner.best:
         role.model.load({name.removeprefix(_BEST): array for name, array in learner.best.items()})
     role.finish()

@@ -18,11 +18,28 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A finished step, at a party that may know its loss. Epochs and the run's steps count from 1."""
+
+    epoch: int
+    step: int
+    loss: float
+
+
+@dataclass(frozen=True)
 class Epoch:
     """A finished epoch: its row of the history."""
 
     row: dict[str, float]
     total: int
+
+
+class StopTraining(Exception):
+    """A callback raises it to end training with the epoch. The model so far is kept as the finished one."""
+
+
+class StopAsked:
+    """A party's question to its user: whether a callback has raised `StopTraining`."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class TrainSpec:
     init: PartyModel | None = None  # this party's part of the model to start from
     candidates: tuple[Terms, ...] = ()  # of a search, whose best takes the place of `terms`
     is_trial: bool = False  # the run is only measured, and its model is thrown away
+    has_callbacks: bool = False  # which see each step, and may stop the run
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class TrainingSession(ReleasedSession):
     facts: list[Fact] = field(default_factory=list)  # what the run discloses beyond what its terms say
     details: dict[str, object] = field(default_factory=dict)  # further keys of the report
     reference: Reference = field(default_factory=list)  # the columns' distributions in training
+    last_epoch: int | None = None  # if a callback has stopped the run; its baseline and folds end there too
 
     def __post_init__(self) -> None:
         if self.earlier:

@@ -23,6 +23,7 @@ from vfl.plan.events import Disclosed, Notice, Progress
 from vfl.plan.options import to_json
 from vfl.runtime.dealer import call_dealer, record_view
 from vfl.runtime.family import Family
+from vfl.runtime.loop import disclose_stop
 from vfl.runtime.party import barrier, open_party
 from vfl.runtime.resume import Holdings, Start, agree_start
 from vfl.runtime.rows import divided_rows
@@ -117,6 +118,9 @@ def _fit(family: Family, session: TrainingSession) -> Fitted:
             {"best": best, "metrics": results},
         )
     fitted = family.train(session)
+    if session.last_epoch:
+        details["stopped_after"] = session.last_epoch
+        session.facts += disclose_stop(session.last_epoch)
     if trials and spec.terms.folds:
         with session.stage("cross_validation"):
             details["cross_validation"] = trials.cross_validate(fitted, session.spec.terms)
@@ -211,7 +215,7 @@ def _part(session: TrainingSession, fitted: Fitted) -> PartyModel:
         name=net.name,
         roster=net.roster,
         run_id=session.start.run_id,
-        terms=to_json(terms),
+        terms={key: term for key, term in to_json(terms).items() if term or key not in ("loss", "metrics")},
         reading=party.spec.to_json(),
         match_columns=list(party.match_columns),
         data_hash=session.data_hash,

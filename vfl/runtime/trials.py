@@ -95,9 +95,18 @@ class Trials:
         quiet.notify = notify
         level = terms.level.for_trials
         terms = dataclasses.replace(terms, level=level, baseline=False, calibration=False)
-        spec = replace(session.spec, terms=terms, folder=None, candidates=(), is_trial=True)
+        spec = replace(
+            session.spec, terms=terms, folder=None, candidates=(), is_trial=True, has_callbacks=False
+        )
         trial = TrainingSession(
-            quiet, spec, session.workers, self.table, session.start, {}, division=division
+            quiet,
+            spec,
+            session.workers,
+            self.table,
+            session.start,
+            {},
+            division=division,
+            last_epoch=session.last_epoch,
         )
         session.trials.append(trial.kept)
         return trial
