@@ -9,6 +9,7 @@ from pydantic import Field
 
 from parties.data import TableSpec
 from parties.data.read.frames import label_names
+from parties.data.read.inputs import Inputs
 from parties.errors import InputError, suggest
 from parties.options import check_fields
 
@@ -75,6 +76,11 @@ _HOLDER_PARAMETERS = """
         bottom: this party's own network: the widths of hidden layers, or any torch module. A module is
             copied, never changed.
         optimizer: makes a torch optimiser from parameters, as `lambda p: torch.optim.SGD(p, lr=0.1)`.
+        lr_scheduler: makes a torch scheduler from the optimiser, as `lambda o: StepLR(o, 5)`.
+        device: where this party's modules run, such as "cuda".
+        preprocess: False hands `data` to `bottom` as it is, a batch at a time: an array, a dict of arrays
+            or a Dataset.
+        collate_fn: then makes a batch from a list of rows, as for torch's DataLoader.
         defenses: what this party does to protect its own data, from `vfl.defenses`.
         match_columns: the columns that fuzzy alignment compares.
         threads: how many cores to use; all of them by default.
@@ -135,6 +141,10 @@ class Holder(Party):
         match_columns: Sequence[str] = (),
         threads: int | None = None,
         scheduler: Any = None,
+        lr_scheduler: Callable[..., Any] | None = None,
+        device: Any = None,
+        preprocess: bool = True,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
         **reading: Any,
     ) -> None:
         super().__init__(name)
@@ -149,21 +159,42 @@ class Holder(Party):
                 f'Party "{name}": optimizer must be a factory, such as '
                 "lambda parameters: torch.optim.SGD(parameters, lr=0.1)."
             )
+        if callable(scheduler) or not (lr_scheduler is None or callable(lr_scheduler)):
+            raise InputError(
+                f'Party "{name}": scheduler is for Dask. For the rate, give a factory, such as '
+                "lr_scheduler=lambda optimizer: torch.optim.lr_scheduler.StepLR(optimizer, 5)."
+            )
+        if not isinstance(preprocess, bool) or (preprocess and collate_fn is not None):
+            raise InputError(f'Party "{name}": preprocess is True or False, and collate_fn needs False.')
         self.limits = Limits(**{key: reading.pop(key) for key in limits if key in reading})
         if self.role == "active" and self.limits.max_scores is not None:
             raise InputError(f'Party "{name}": max_scores is a passive party\'s cap. Set it there.')
         self.spec = TableSpec(
             "id" if id_column is None else cast(list[str], id_column), cast(str, label_column), **reading
         )
-        self.data = data
+        self.data = data if preprocess else Inputs.of(data, collate_fn, f'Party "{name}"')
         self.ids = ids
         self.labels = labels
         self.bottom = bottom
         self.optimizer = optimizer
+        self.lr_scheduler = lr_scheduler
+        self.device = device
+        self.preprocess = preprocess
+        self.collate_fn = collate_fn
         self.defenses = tuple(defenses) if isinstance(defenses, list | tuple) else (defenses,)
         self.match_columns = (match_columns,) if isinstance(match_columns, str) else tuple(match_columns)
         self.threads = threads
         self.scheduler = scheduler
+
+    @property
+    def network_keys(self) -> list[str]:
+        """Those that it has set, of the keys that only splitVFL and aggVFL can honour."""
+        is_set = {
+            "preprocess=False": not self.preprocess,
+            "lr_scheduler": self.lr_scheduler is not None,
+            "device": str(self.device or "cpu") != "cpu",
+        }
+        return [key for key in is_set if is_set[key]]
 
     @property
     def has_labels(self) -> bool:

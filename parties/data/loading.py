@@ -181,6 +181,7 @@ def _training_columns(
 
 
 def _prediction_columns(source: Source, preprocessor: Preprocessor) -> dict[int, tuple[str, str | None]]:
+    preprocessor.check_inputs(source.name, source.inputs)
     preprocessor.check_array(source.name, source.row_shape, whole=source.array is not None)
     wanted: dict[int, tuple[str, str | None]] = {}
     for encoder in preprocessor.needed:

@@ -125,7 +125,7 @@ def _next_report(name: str, line: Connection, ready: bool, deadline: float) -> t
 def _pack(name: str, program: Program[Any]) -> bytes:
     try:
         return bytes(cloudpickle.dumps(program))
-    except (pickle.PicklingError, TypeError) as error:
+    except (pickle.PicklingError, RuntimeError, TypeError) as error:
         raise InputError(
             f'Party "{name}" holds something that cannot be handed to its process ({error}). '
             "Use runner=vfl.Threads(), or build that object inside a module or factory."

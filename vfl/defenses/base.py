@@ -26,6 +26,7 @@ class Defense(Option, ReleasedDefense, ABC):
 
     tasks: ClassVar[tuple[str, ...]] = get_args(Task)
     dial: ClassVar[str | None] = None  # the field that a sweep turns
+    reads_features: ClassVar[bool] = False  # at a passive party, which has none under preprocess=False
 
     @classmethod
     def acts_at(cls, role: str, level: Level) -> bool:

@@ -19,6 +19,7 @@ class DistanceCorrelation(Defense):
 
     kind = "distance_correlation"
     dial = "weight"
+    reads_features = True
 
     weight: Annotated[float, Field(gt=0, le=1e3)] = 0.1
 

@@ -153,6 +153,9 @@ class Estimator(FittedModel, ReleasedEstimator):
         modules = {name: party.bottom for name, party in holders.items()}
         modules.update(self.modules_for(roster.active, roster))
         self._adopt(terms, roster, {name: outcomes[name].part for name in holders}, modules, homes)
+        self._own_keys = {
+            name: {"collate_fn": p.collate_fn, "device": p.device} for name, p in holders.items()
+        }
         self.report_["bytes_sent"] = {name: outcome.bytes_sent for name, outcome in outcomes.items()}
         self.report_["warnings"] = list(shown)
         self.views_ = {name: outcome.view for name, outcome in outcomes.items() if outcome.view}

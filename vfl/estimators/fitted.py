@@ -48,6 +48,7 @@ class FittedModel(Parameters):
     prediction_views_: dict[str, View]  # with record=True
     _modules: dict[str, Any]
     _homes: dict[str, Path]
+    _own_keys: Mapping[str, Mapping[str, Any]] = {}  # by party: those of `fit` that no folder holds
 
     @staticmethod
     def load_family() -> Family:
@@ -89,7 +90,7 @@ class FittedModel(Parameters):
             part, active = self.part(name), name == self.roster_.active
             keys = (name, "head") if active else (name,)
             modules = {key: self._modules[key] for key in keys if key in self._modules}
-            party, terms = reader(part, rows), self.terms_.for_party(active)
+            party, terms = reader(part, rows, self._own_keys.get(name, {})), self.terms_.for_party(active)
             home = self._homes.get(name)
             staged = (model for model in self.staged_ if model.roster_ == self.roster_)
             others = tuple(
@@ -343,7 +344,7 @@ class NewRows:
     keys: Mapping[str, Any]
 
 
-def reader(part: PartyModel, rows: Any) -> Holder:
+def reader(part: PartyModel, rows: Any, own: Mapping[str, Any] | None = None) -> Holder:
     """A party that reads `rows` the way it read its training table, unless their keys say otherwise."""
     if isinstance(rows, Holder):
         return rows
@@ -353,4 +354,5 @@ def reader(part: PartyModel, rows: Any) -> Holder:
     reading = dataclasses.asdict(TableSpec.from_json(part.reading))
     if keys.keys() & {"table", "query"}:  # either replaces both
         reading |= {"table": None, "query": None}
-    return kind(part.name, data, ids=ids, **{"match_columns": part.match_columns, **reading, **keys})
+    reading |= {"match_columns": part.match_columns, "preprocess": "untouched" not in part.preprocessor}
+    return kind(part.name, data, ids=ids, **{**reading, **(own or {}), **keys})

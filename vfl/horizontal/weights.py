@@ -71,12 +71,15 @@ def check_module(terms: FedTerms, modules: Modules, *, serves: bool) -> None:
 def initial_module(given: Any, shape: tuple[int, ...], outputs: int, random_state: int) -> nn.Sequential:
     """The model that all clients start from. It is public, so `random_state` alone draws it."""
     stream, sample = Stream(derive("shared model", str(random_state).encode())), torch.zeros(2, *shape)
+    weights = given.parameters() if isinstance(given, nn.Module) else ()
+    if any(weight.dtype != torch.float32 or not weight.is_cpu for weight in weights):
+        raise InputError("FedAvg averages float32 weights on the CPU. Pass module.float().cpu().")
     return build_module(DEFAULT_HEAD if given is None else given, sample, outputs, stream, "The module")
 
 
 def outputs_of(module: nn.Module, shape: tuple[int, ...]) -> int:
     with torch.no_grad():
-        return int(module.eval()(torch.zeros(2, *shape)).shape[1])
+        return int(module.eval()(torch.zeros(2, *shape).float()).shape[1])
 
 
 def scores_of(module: nn.Module, loss: Loss, x: NDArray[np.float32]) -> Scores:

@@ -38,7 +38,7 @@ _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*
 _INTEGER_BITS = 1024
 _TABLES = ["version", "job", "level", "parties", "align"]
 _SITE_KEYS = [key.name for key in dataclasses.fields(Site)]
-_HOLDER_KEYS = ["data", "bottom", "defenses", "match_columns", "threads", "scheduler"]
+_HOLDER_KEYS = ["data", "bottom", "defenses", "match_columns", "threads", "scheduler", "device"]
 _HOLDER_KEYS += [key.name for key in (*dataclasses.fields(TableSpec), *dataclasses.fields(Limits))]
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -35,6 +35,8 @@ Pretext = Literal["neighbours", "reconstruction"]
 
 @dataclass(frozen=True, kw_only=True)
 class _BuiltIn(Method, ReleasedBuiltInMethod, ABC):
+    reads_features: ClassVar[bool] = True
+
     @classmethod
     def runs_at(cls, level: Level) -> bool:
         return True
@@ -179,6 +181,7 @@ class SelectComponents(_BuiltIn):
     """
 
     kind = "select_components"
+    reads_features = False
     keep: Fraction = 0.375
     after: Count = 1
 

@@ -88,7 +88,7 @@ class _Narrowed(VisibleRole):
     def _widened(self, peer: Channel, message: Message[NDArray[Any]], rows: int, name: str) -> Tensor:
         """Receives the kept components, and puts zeros for the rest."""
         kept = self.kept[name]
-        whole = torch.zeros(rows, len(kept))
+        whole = torch.zeros(rows, len(kept)).float()
         whole[:, kept] = torch.from_numpy(peer.recv(message, rows, int(kept.sum())))
         return whole
 

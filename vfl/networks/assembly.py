@@ -11,15 +11,21 @@ from typing import cast
 
 import numpy as np
 import torch
+from torch import nn
 
+from parties.crypto.randomness import derive
+from parties.data.read.inputs import Inputs
+from parties.data.vectors import content, to_arrow
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Channel, Json, Message
+from parties.party import Holder
 from vfl.defenses.chain import DefenseChain
 from vfl.mpc.fixed import INPUT_BOUND
 from vfl.networks import checkpoint1, linear, long_links, scorecard
 from vfl.networks.learner import TrainingData
+from vfl.networks.modules.feeding import Features, digest
+from vfl.networks.modules.generator import own_generator
 from vfl.networks.modules.layers import shapes_of
-from vfl.networks.modules.model import Model
 from vfl.networks.rarity import rarity
 from vfl.networks.role import LevelContext, protocol_of
 from vfl.networks.stages import Prepared
@@ -34,7 +40,7 @@ from vfl.plan.options import to_json
 from vfl.plan.shapes import LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms, ScorecardTerms
 from vfl.runtime.division import effective_rows
-from vfl.runtime.rows import common_rows
+from vfl.runtime.rows import RowSplit, common_rows
 from vfl.runtime.session import TrainingSession
 from vfl.store import schemas
 
@@ -63,14 +69,7 @@ def prepare(session: TrainingSession, defense_chain: DefenseChain) -> Prepared:
         rows.common.features(rows.preprocessor, session.table, indices, spec.folder)
         for indices in (rows.train, rows.validation)
     )
-    trained, held_out = (
-        [array for array in arrays if array is not None]
-        for arrays in (
-            (x, rows.y_train, rows.weights),
-            (x_validation, rows.y_validation, rows.validation_weights),
-        )
-    )
-    seed, _ = session.begin(np.array(x.shape), *trained, held_out=held_out)
+    seed = _begin(session, rows, x, x_validation)
     y = None
     if rows.target:
         loss, y = loss_of(rows.target), torch.tensor(rows.y_train)
@@ -102,6 +101,31 @@ def _recv_loss(peer: Channel) -> Loss:
         raise peer.broke_protocol("its loss is none that this party knows") from None
 
 
+def _begin(session: TrainingSession, rows: RowSplit, x: Features, x_validation: Features) -> bytes:
+    """Binds the run to its data, and returns its secret seed."""
+    trained, held_out = (
+        [array for array in arrays if isinstance(array, np.ndarray)]
+        for arrays in (
+            (x, rows.y_train, rows.weights),
+            (x_validation, rows.y_validation, rows.validation_weights),
+        )
+    )
+    if not isinstance(x, Inputs):
+        session.warn(_scaled_tokens(session.spec.party))
+        return session.begin(np.array(x.shape), *trained, held_out=held_out)[0]
+    # An augmented Dataset may never give the same values twice, so a resumed run cannot be held to them.
+    ids = np.frombuffer(content(session.table.ids.take(to_arrow(x.rows[x.held]))), np.uint8)
+    return derive("inputs", session.begin(ids, *trained, held_out=held_out)[0], digest(x))
+
+
+def _scaled_tokens(party: Holder) -> list[str]:
+    layers = party.bottom.modules() if isinstance(party.bottom, nn.Module) else ()
+    return [
+        f'The bottom of "{party.name}" looks up embeddings, and its inputs are rescaled first. To pass '
+        "token IDs as they are, set preprocess=False."
+    ] * any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
+
+
 def weigh_classes(stage: Prepared) -> Prepared:
     """By the labels that training will see, which a defence may have randomised."""
     target, y, asked = stage.rows.target, stage.rows.y_train, stage.terms.class_weight
@@ -126,7 +150,8 @@ def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
     """
     net, terms, stream = stage.net, stage.terms, stage.stream("weights")
     bottom, sample = stage.build_bottom(stream)
-    own, head = shapes_of(bottom, sample), None
+    with own_generator(0):
+        own, head = shapes_of(bottom, sample), None
     if net.is_active:
         bottoms = {net.name: own} | {peer.peer: peer.recv(OUTLINE) for peer in net.passives}
         _check_sizes(terms, stage.loss.outputs, bottoms)
@@ -141,8 +166,7 @@ def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
     exposed = _apply_batch_rule(stage, shapes, plan)
     if net.is_active:
         net.broadcast(SHAPES, shapes)
-    additive, tuning = terms.additive, stage.tuning(plan)
-    model = Model(bottom, head, additive=additive, tuning=tuning, seed=terms.random_state)
+    model = stage.model_of(bottom, head, plan, terms.additive)
     model.candidates = stage.rows.common.has_candidates
     context = LevelContext(
         net,

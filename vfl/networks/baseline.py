@@ -1,6 +1,5 @@
 """The baseline: the active party's own modules, trained on the same rows with no partner."""
 
-import copy
 import dataclasses
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 from vfl.defenses.chain import DefenseChain
 from vfl.networks import learner
 from vfl.networks.linear import keeping_signs
-from vfl.networks.modules.model import Model, check_finite
+from vfl.networks.modules.model import check_finite
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.role import Batch, Role
 from vfl.networks.stages import Built
@@ -41,9 +40,9 @@ def _baseline_module(stage: Built) -> nn.Sequential:
     bottom, _ = stage.build_bottom(stream)
     head, _ = stage.build_head(shapes.bottoms, stream)
     if stage.terms.additive:
-        return copy.deepcopy(bottom)
+        return bottom
     missing = head_inputs(stage.terms, shapes.bottoms) - shapes.bottoms[stage.net.name].outputs
-    return copy.deepcopy(nn.Sequential(*bottom, nn.ConstantPad1d((0, missing), 0.0), *head))
+    return nn.Sequential(*bottom, nn.ConstantPad1d((0, missing), 0.0), *head)
 
 
 def train_baseline(stage: Built) -> tuple[nn.Module, Metrics]:
@@ -52,7 +51,7 @@ def train_baseline(stage: Built) -> tuple[nn.Module, Metrics]:
     if stage.terms.level.on_shares:  # whose rates and batches are made for another optimiser
         unset = dataclasses.replace(terms, learning_rate=None, batch_size=None)
         plan = make_plan(unset, plan.rows, 0, adam_defaults(stage.context.shapes))
-    model = Model(_baseline_module(stage), tuning=stage.tuning(plan), seed=terms.random_state)
+    model = stage.model_of(_baseline_module(stage), None, plan, additive=False)
     role = _Baseline(
         dataclasses.replace(
             stage.context, model=model, terms=terms, loss=stage.loss, defense_chain=DefenseChain()

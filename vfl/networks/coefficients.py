@@ -88,7 +88,7 @@ def is_affine(bottom: nn.Module) -> bool:
 
 def affine_map(bottom: nn.Module, features: int) -> tuple[Floats, Floats]:
     """The (features, outputs) matrix and the biases of layers that are affine together."""
-    precise = copy.deepcopy(bottom).double()
+    precise = copy.deepcopy(bottom).cpu().double()
     with torch.no_grad():
         outputs = precise(torch.eye(features + 1, dtype=torch.float64)[:, :features]).numpy()
     return outputs[:-1] - outputs[-1], outputs[-1]

@@ -37,7 +37,7 @@ SLOPES = Message("head_slopes", ACTIVE, PASSIVE, Array(np.float32))
 CODES = Message("reason_codes", PASSIVE, ACTIVE, Array(np.int32))
 
 MAX_PLAYERS = 10  # under a head, which runs for every subset of them
-_PATH = (torch.arange(8) + 0.5) / 8
+_PATH = (torch.arange(8).float() + 0.5) / 8
 
 
 def check(context: LevelContext, predictor: Predictor, spec: TableSpec) -> None:

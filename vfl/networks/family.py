@@ -15,6 +15,7 @@ from vfl.networks.defending import Defended, chain_of, check_defenses, disclose_
 from vfl.networks.method import Hooks, Method
 from vfl.networks.modules.building import DEFAULT_HEAD, stand_in
 from vfl.networks.modules.layers import describe, flatten, split_frozen
+from vfl.networks.placing import device_of
 from vfl.networks.role import ModuleDesign, protocol_of
 from vfl.networks.stages import Built, Prepared, Trained
 from vfl.objectives.metrics import Metrics
@@ -62,11 +63,27 @@ def check(terms: NetworkTerms, roster: Roster, party: Holder, modules: Modules) 
     bottom = (
         [] if passes_through else split_frozen(stand_in(party.bottom, f'The bottom of "{party.name}"'))[1]
     )
-    design = ModuleDesign(party.name, bottom, head, party.optimizer is not None, bool(party.defenses))
+    own_optimizer = party.optimizer is not None or party.lr_scheduler is not None
+    design = ModuleDesign(party.name, bottom, head, own_optimizer, bool(party.defenses))
     protocol_of(terms.level).check(terms, roster, design)
     check_defenses(terms, roster, party)
     for method in _methods(terms):
         method.check(terms, roster)
+    if party.device is not None:
+        device_of(party.device, party.name)
+    if not party.preprocess:
+        _check_untouched(terms, party)
+
+
+def _check_untouched(terms: NetworkTerms, party: Holder) -> None:
+    readers = [f"the method {method.kind}" for method in _methods(terms) if method.reads_features]
+    defenses = chain_of(party).defenses if party.role == "passive" else ()
+    readers += [f"the defence {each.kind}" for each in defenses if each.reads_features]
+    readers += ["fuzzy alignment"] * (not terms.matches_ids)
+    for reader in readers:
+        raise InputError(
+            f'"{party.name}" sets preprocess=False, and {reader} needs its features. Remove one.'
+        )
 
 
 def train(session: TrainingSession) -> Fitted:

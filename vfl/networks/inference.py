@@ -88,7 +88,8 @@ def conclude(stage: Trained) -> dict[str, object]:
     if stage.session.spec.is_trial or not applies(terms, shapes):
         return {}
     preprocessor, party = stage.preprocessor, stage.session.spec.party
-    has_terms = is_affine(bottom) and not preprocessor.block and stage.data.x.shape[1:] == preprocessor.shape
+    has_columns = not (preprocessor.block or preprocessor.untouched)
+    has_terms = is_affine(bottom) and has_columns and stage.data.x.shape[1:] == preprocessor.shape
     design = Design.of(preprocessor) if has_terms else None
     asked, is_doubtful = (
         getattr(terms, "standard_errors", None),

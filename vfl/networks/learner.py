@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from parties.data import Target
 from parties.errors import DivergedError
+from vfl.networks.modules.feeding import Features, as_batch
 from vfl.networks.modules.model import Arrays
 from vfl.networks.role import Batch, Predictor, Role
 from vfl.objectives.losses import Floats, Loss, Scores
@@ -27,8 +27,8 @@ _BEST = "best."
 class TrainingData:
     """One party's prepared rows. Only the active party has a target and labels."""
 
-    x: NDArray[np.float32]
-    x_validation: NDArray[np.float32]
+    x: Features
+    x_validation: Features
     target: Target | None = None
     y: Tensor | None = None
     y_validation: NDArray[Any] | None = None
@@ -38,7 +38,7 @@ class TrainingData:
     def batch(self, plan: Plan, index: int, progress: float = 0.0) -> Batch:
         rows = plan.batch(index)
         y, weights = (None if each is None else each[rows] for each in (self.y, self.weights))
-        return Batch(index, torch.tensor(self.x[rows]), y, progress, weights)
+        return Batch(index, as_batch(self.x[rows]), y, progress, weights)
 
 
 class NetworkLearner(Learner):
@@ -66,10 +66,11 @@ class NetworkLearner(Learner):
         return {"loss": mean, **traffic}
 
     def validate(self) -> Metrics:
-        if self.role.context.terms.level.on_shares:
-            return {}
-        self.scores = validation_scores(self.role, self.data)
-        return validation_metrics(self.data, self.scores)
+        if not self.role.context.terms.level.on_shares:
+            self.scores = validation_scores(self.role, self.data)
+        metrics = validation_metrics(self.data, self.scores)
+        self.role.model.end_epoch(metrics.get("validation_loss"))
+        return metrics
 
     def keep(self) -> None:
         self.best = {_BEST + name: array for name, array in self.role.weights().items()}
@@ -113,11 +114,8 @@ def validation_metrics(data: TrainingData, scores: Scores | None) -> Metrics:
     return {"validation_loss": mean_loss(*given), **measure(*given)}
 
 
-def predict(predictor: Predictor, loss: Loss, x: NDArray[np.float32]) -> Scores | None:
+def predict(predictor: Predictor, loss: Loss, x: Features) -> Scores | None:
     """Scores at the active party; None elsewhere, and for no rows."""
-    chunks = (
-        torch.from_numpy(np.array(x[start : start + PREDICTION_ROWS]))
-        for start in range(0, len(x), PREDICTION_ROWS)
-    )
+    chunks = (as_batch(x[start : start + PREDICTION_ROWS]) for start in range(0, len(x), PREDICTION_ROWS))
     outputs = [output for chunk in chunks if (output := predictor.predict(chunk)) is not None]
     return np.concatenate([loss.scores(output) for output in outputs]) if outputs else None

@@ -50,7 +50,7 @@ def defaults(terms: NetworkTerms, shapes: ModelShapes, usual: Defaults) -> Defau
 def is_conditioned(stage: Prepared) -> bool:
     """Whether this party leaves its bottom and its optimiser to vfl."""
     party, x = stage.session.spec.party, stage.data.x
-    is_plain = party.bottom is None and party.optimizer is None and not party.defenses
+    is_plain = party.bottom is None and party.optimizer is None and not (party.defenses or party.network_keys)
     return is_plain and x.ndim == 2 and x.shape[1] <= MOST_FEATURES
 
 
@@ -137,7 +137,7 @@ class _Corrected(Wrapper[Role], StepObserver):
 
     def __init__(self, inner: Role, batches: int) -> None:
         super().__init__(inner)
-        self._seen = torch.full((batches, sum(p.numel() for p in trained(self.model))), torch.nan)
+        self._seen = torch.full((batches, sum(p.numel() for p in trained(self.model))), torch.nan).float()
         self._index = 0
 
     def step(self, batch: Batch) -> float | None:
@@ -146,13 +146,13 @@ class _Corrected(Wrapper[Role], StepObserver):
 
     def updating(self) -> None:
         gradients = [parameter.grad for parameter in trained(self.model) if parameter.grad is not None]
-        now = torch.cat([gradient.flatten() for gradient in gradients])
+        now = torch.cat([gradient.flatten().to(self._seen) for gradient in gradients])
         correction = (
             self._seen.mean(dim=0) - self._seen[self._index]
         ).nan_to_num()  # none in the first epoch
         self._seen[self._index] = now
         for gradient, part in zip(gradients, correction.split([g.numel() for g in gradients]), strict=True):
-            gradient.add_(part.view(gradient.shape))
+            gradient.add_(part.view(gradient.shape).to(gradient))
 
     def state(self) -> Arrays:
         return self.inner.state() | {_SEEN: self._seen.numpy().copy()}

@@ -92,12 +92,14 @@ def bent_features(terms: NetworkTerms, preprocessor: Preprocessor, rows: int, ac
 
 def adapt(stage: Prepared, is_recent: bool) -> Prepared:
     """The stage with this level's default modules. A run that an earlier release began keeps that one's."""
-    terms, net, features = stage.terms, stage.net, math.prod(stage.data.x.shape[1:])
+    terms, net, is_untouched = stage.terms, stage.net, bool(stage.rows.preprocessor.untouched)
+    features = 0 if is_untouched else math.prod(stage.data.x.shape[1:])
     init = stage.session.spec.init  # whose modules the run keeps, even at a rate of the user's own
     is_stock = is_recent and (allows_stock(terms) if init is None else bool(init.model.get("is_stock")))
     if is_stock:
-        given = (stage.bottom, stage.head, stage.session.spec.party.optimizer, *stage.encoder)
-        is_stock = leaves_open(features, *given)
+        party = stage.session.spec.party
+        given = (stage.bottom, stage.head, party.optimizer, party.lr_scheduler, *stage.encoder)
+        is_stock = leaves_open(features, *given) and not is_untouched
         if net.is_active:
             is_stock = all([is_stock, *(bool(peer.recv(IS_STOCK)) for peer in net.passives)])
             net.broadcast(IS_STOCK, np.array(is_stock))

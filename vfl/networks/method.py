@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from vfl.compat.hooks import ReleasedMethod
 from vfl.plan.options import Option
@@ -45,6 +45,8 @@ class Hooks:
 @dataclass(frozen=True)
 class Method(Option, Hooks, ReleasedMethod):
     """A training method: an agreed term, with its options as fields and the hooks that it needs."""
+
+    reads_features: ClassVar[bool] = False  # as arrays, which a party with preprocess=False does not have
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -13,18 +13,20 @@ from parties.workers import Workers
 from vfl.defenses import resolve
 from vfl.defenses.chain import DefenseChain
 from vfl.networks import explaining, learner
-from vfl.networks.modules.building import build_module
-from vfl.networks.modules.layers import describe, flatten, rebuild
+from vfl.networks.modules.building import build_module, clone
+from vfl.networks.modules.feeding import Features, as_batch, run
+from vfl.networks.modules.layers import describe, flatten, rebuild, split_frozen
 from vfl.networks.modules.model import Arrays, Model, load_weights, weights_of
+from vfl.networks.placing import place
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.role import LevelContext, protocol_of
 from vfl.networks.stages import Trained
 from vfl.objectives.losses import Scores
 from vfl.plan.options import to_json
 from vfl.plan.shapes import ModelShapes
-from vfl.plan.terms import Modules, NetworkTerms
+from vfl.plan.terms import DEVICE, Modules, NetworkTerms
 from vfl.runtime.family import LocalModel
-from vfl.runtime.rowset import Indices, RowSet
+from vfl.runtime.rowset import Indices, RowSet, prepared_features
 from vfl.runtime.sharing import Explanation
 from vfl.store import schemas
 from vfl.store.folders import PartyModel
@@ -59,27 +61,39 @@ def joint_weights(part: PartyModel) -> Arrays:
 
 def stored_model(terms: NetworkTerms, part: PartyModel, modules: Modules) -> tuple[Model, ModelShapes]:
     """The part's modules in evaluation mode, with no weights loaded."""
-    shapes = schemas.read_shapes(part.model["shapes"])
+    shapes, preprocessor = (
+        schemas.read_shapes(part.model["shapes"]),
+        Preprocessor.from_json(part.preprocessor),
+    )
     if part.model["bottom"] is not None:
         bottom = rebuild(part.model["bottom"])
+    elif preprocessor.untouched:  # its lazy layers take their sizes from the weights, unless those are shares
+        encoder, layers = split_frozen(clone(_given(modules, part.name)))
+        if terms.level.on_shares:
+            layers = list(_built(nn.Sequential(*layers), part.name, shapes.bottoms[part.name].inputs))
+        bottom = nn.Sequential(*rebuild(part.model["encoder"]), *encoder, *layers)
     else:
         encoder = rebuild(part.model["encoder"]).eval()
-        sample = encoder(torch.zeros(2, *Preprocessor.from_json(part.preprocessor).shape))
-        bottom = nn.Sequential(*encoder, *_given(modules, part.name, sample))
+        shape = run(encoder, torch.zeros(2, *preprocessor.shape)).shape[1:]
+        bottom = nn.Sequential(*encoder, *_built(_given(modules, part.name), part.name, *shape))
     if part.model["head"] is not None:
         head = rebuild(part.model["head"])
     else:
-        head = _given(modules, "head", torch.zeros(2, head_inputs(terms, shapes.bottoms)))
+        head = _built(_given(modules, "head"), "head", head_inputs(terms, shapes.bottoms))
     return Model(bottom, head, additive=terms.additive).eval(), shapes
 
 
-def _given(modules: Modules, key: str, sample: torch.Tensor) -> nn.Sequential:
-    if not isinstance(modules.get(key), nn.Module):
+def _given(modules: Modules, key: str) -> nn.Module:
+    if not isinstance(module := modules.get(key), nn.Module):
         raise InputError(
             f'This model was trained with your own module for "{key}", and a folder holds no code. '
             f'Load it in Python with vfl.load(folder, modules={{"{key}": module}}).'
         )
-    return build_module(modules[key], sample, 0, Stream(), f'The module for "{key}"')
+    return module
+
+
+def _built(module: nn.Module, key: str, *shape: int) -> nn.Sequential:
+    return build_module(module, torch.zeros(2, *shape).float(), 0, Stream(), f'The module for "{key}"')
 
 
 class NetworkScorer:
@@ -92,6 +106,7 @@ class NetworkScorer:
         modules: Modules,
     ) -> None:
         self._model, shapes = stored_model(terms, part, modules)
+        place(self._model, modules.get(DEVICE), net.name, terms.level, net.is_active)
         self._preprocessor = Preprocessor.from_json(part.preprocessor)
         self._loss = shapes.loss
         # Only a passive party's defences act in prediction, so the active one needs none of their classes.
@@ -101,14 +116,20 @@ class NetworkScorer:
         )
         self._predictor = protocol_of(terms.level).predictor(context, joint_weights(part))
 
-    def prepare(self, table: Table, rows: RowSet) -> NDArray[np.float32]:
+    def prepare(self, table: Table, rows: RowSet) -> Features:
         self._model.candidates = rows.has_candidates
         return rows.features(self._preprocessor, table, np.arange(len(rows)))
 
-    def score(self, x: NDArray[np.float32]) -> Scores | None:
+    def score(self, x: Features) -> Scores | None:
         return learner.predict(self._predictor, self._loss, x)
 
     def check_explains(self, spec: TableSpec) -> None:
+        if self._preprocessor.untouched:
+            raise InputError(
+                "Explanations measure from an average row, "
+                f'and under preprocess=False "{self._context.net.name}" '
+                "has none. Use predict."
+            )
         explaining.check(self._context, self._predictor, spec)
 
     def explain(self, x: NDArray[np.float32], spec: TableSpec) -> Explanation | None:
@@ -128,7 +149,7 @@ def local_model(part: PartyModel) -> LocalModel | None:
 
     def score(table: Table, rows: Indices) -> Scores:
         chunks = np.array_split(rows, len(rows) // learner.PREDICTION_ROWS + 1)
-        outputs = [module(torch.tensor(preprocessor.transform(table, chunk))) for chunk in chunks]
+        outputs = [run(module, as_batch(prepared_features(preprocessor, table, chunk))) for chunk in chunks]
         return loss.scores(torch.cat(outputs))
 
     return score

@@ -14,6 +14,7 @@ from parties.workers import Workers
 from vfl.compat.levels import registered_protocol
 from vfl.compat.members import ReleasedContext, ReleasedPredictor
 from vfl.defenses.chain import DefenseChain
+from vfl.networks.modules.feeding import Features
 from vfl.networks.modules.model import Arrays, Model
 from vfl.objectives.losses import Loss
 from vfl.plan.batches import Defaults, Plan, adam_defaults
@@ -28,7 +29,7 @@ class Batch:
     """One party's rows of one step."""
 
     index: int  # one index has the same rows in every epoch
-    x: Tensor  # this party's features
+    x: Features  # this party's
     y: Tensor | None  # the labels, at the active party
     progress: float  # the share of the run's steps that lie behind
     weights: Tensor | None = None  # of the rows, at the active party; their mean over all batches is 1

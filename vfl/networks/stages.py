@@ -1,23 +1,26 @@
 """The stages of one party's training of a network. Each is immutable, and a hook returns a new one."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from parties.crypto.randomness import Stream, derive
 from parties.data import Preprocessor, Target
+from parties.data.read.inputs import Inputs
 from parties.errors import InputError
 from parties.net import Network
 from vfl.defenses.chain import DefenseChain
 from vfl.networks.learner import TrainingData
-from vfl.networks.modules.building import DEFAULT_HEAD, build_module
+from vfl.networks.modules.building import DEFAULT_HEAD, build_module, clone
+from vfl.networks.modules.feeding import Features, run
+from vfl.networks.modules.generator import own_generator
 from vfl.networks.modules.layers import SignedSum, flatten, shapes_of
-from vfl.networks.modules.model import OptimizerConfig
+from vfl.networks.modules.model import Model, OptimizerConfig
 from vfl.networks.modules.observer import StepObserver
+from vfl.networks.placing import keep_encodings, place
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.role import LevelContext, Role
 from vfl.objectives.losses import Floats, Loss
@@ -64,17 +67,23 @@ class Prepared:
         """This stage, with further keys for the report."""
         return replace(self, details={**self.details, **details})
 
-    def build_bottom(self, stream: Stream) -> tuple[nn.Sequential, Tensor]:
+    @property
+    def sample(self) -> Features:
+        """Two rows of this party's features."""
+        x = self.data.x
+        if isinstance(x, Inputs):
+            return x.sample
+        return torch.tensor(x[:2, 0, :-1] if self.rows.common.has_candidates else x[:2])
+
+    def build_bottom(self, stream: Stream) -> tuple[nn.Sequential, Features]:
         """A fresh bottom over the encoder, and a sample of its input."""
-        linked = self.rows.common.has_candidates
-        sample = torch.tensor(self.data.x[:2, 0, :-1] if linked else self.data.x[:2])
-        encoder = copy.deepcopy(nn.Sequential(*self.encoder)).eval()
+        sample, encoder = self.sample, clone(nn.Sequential(*self.encoder)).eval()
         with torch.no_grad():
-            encoded = encoder(sample)
+            encoded = run(encoder, sample) if encoder else sample
         additive, given = self.terms.additive, self.bottom
         if given is None and self.net.is_active and not additive:
             # Its features go straight to the head.
-            given = nn.Flatten() if encoded.ndim > 2 else nn.Identity()
+            given = nn.Flatten() if isinstance(encoded, Inputs) or encoded.ndim > 2 else nn.Identity()
         size = self.loss.outputs if additive else self.terms.embedding_size
         bottom = build_module(given, encoded, size, stream, f'The bottom of "{self.net.name}"')
         if additive and not isinstance(given, nn.Module):
@@ -100,15 +109,26 @@ class Prepared:
             self.start_at_class_frequencies(head[-1])
         return head, found
 
+    def model_of(self, bottom: nn.Module, head: nn.Module | None, plan: Plan, additive: bool) -> Model:
+        """These modules, ready to train."""
+        model = Model(bottom, head, additive=additive, tuning=self.tuning(plan), seed=self.terms.random_state)
+        place(model, self.session.spec.party.device, self.net.name, self.terms.level, self.net.is_active)
+        with own_generator(0):
+            keep_encodings(model, self.session, self.sample)
+        return model
+
     def tuning(self, plan: Plan) -> OptimizerConfig:
-        terms, own = self.terms, self.session.spec.party.optimizer
+        """A party's own optimiser gets no weight decay that it did not ask for."""
+        terms, party = self.terms, self.session.spec.party
+        is_unasked = party.optimizer is not None and terms.weight_decay is None and plan.is_recent
         return OptimizerConfig(
             plan.learning_rate,
             terms.learning_rate_decay,
-            plan.weight_decay,
+            0.0 if is_unasked else plan.weight_decay,
             terms.l1,
-            own,
+            party.optimizer,
             plan.momentum or 0.9,
+            party.lr_scheduler,
         )
 
     def start_at_class_frequencies(self, last: nn.Module) -> None:

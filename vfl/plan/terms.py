@@ -16,6 +16,7 @@ from vfl.plan.losses import Function, LossOption
 from vfl.plan.options import Count, NonNegative, Option, Positive, build, check_keys, to_json
 
 Modules = Mapping[str, Any]  # what a party is handed that may be code, such as the head
+DEVICE = "the device"  # the key among them of where they run in prediction; no party can have this name
 
 OWN = {"own": True}  # field metadata: a term that is never sent, and need not agree
 MAX_FOLDS, MAX_BINS = 20, 50
@@ -26,6 +27,7 @@ class Terms(Option):
     """What every kind of model takes."""
 
     takes_init: ClassVar[bool] = False  # its family can start from an earlier model
+    takes_network_keys: ClassVar[bool] = False  # see `Holder.network_keys`
 
     model: str
     level: Level
@@ -74,6 +76,7 @@ class NetworkTerms(Terms):
     """The terms of splitVFL and aggVFL."""
 
     takes_init = True
+    takes_network_keys: ClassVar[bool] = True
 
     batch_size: Count | None = None
     learning_rate: Positive | None = None
@@ -117,7 +120,7 @@ class AdditiveTerms(NetworkTerms):
 class ScorecardTerms(AdditiveTerms):
     """The terms of a scorecard, which `vfl.Scorecard` describes."""
 
-    converges = True
+    converges, takes_network_keys = True, False
     bins: Annotated[int, Field(ge=2, le=MAX_BINS)] = 10
     min_bin_fraction: Annotated[float, Field(ge=0.005, le=0.25)] = 0.02
     base_score: Annotated[float, Field(allow_inf_nan=False)] = 600.0

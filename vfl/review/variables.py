@@ -51,7 +51,7 @@ def _known(parts: Mapping[str, PartyModel]) -> dict[str, Coefficients]:
     known = {}
     for name, part in parts.items():
         preprocessor, bottom = Preprocessor.from_json(part.preprocessor), stored_bottom(part)
-        if bottom is not None and not preprocessor.block:
+        if bottom is not None and not (preprocessor.block or preprocessor.untouched):
             known[name] = coefficients_of(Design.of(preprocessor), bottom, part.model.get("std_errors"))
     for part in parts.values():
         shared = TypeAdapter(dict[str, Coefficients]).validate_python(

@@ -21,7 +21,7 @@ from parties.party import Holder
 from parties.workers import limit_threads
 from vfl.objectives.losses import Scores
 from vfl.plan.events import Notice, Progress
-from vfl.plan.terms import Modules, Terms
+from vfl.plan.terms import DEVICE, Modules, Terms
 from vfl.runtime import drift
 from vfl.runtime.dealer import call_dealer, record_view
 from vfl.runtime.family import Explains, Family, LocalModel, Scorer, ScoresJointly
@@ -160,7 +160,8 @@ def open_scoring(
         if not net.is_active and command != "serve":  # which counts each request
             Quota(party.limits, spec.folder).require(len(rows))
         with limit_threads(party.threads), net.phase("predict"):  # again, for the family's libraries
-            scorer = family.scorer(net, opened.workers, terms, spec.part, spec.modules)
+            modules = {**spec.modules, DEVICE: party.device}
+            scorer = family.scorer(net, opened.workers, terms, spec.part, modules)
             decisions = Decisions.of(spec.part) if net.is_active else None
             yield Scoring(rows, scorer.prepare(table, rows), scorer, spec, table, decisions)
             scorer.close()

@@ -2,7 +2,9 @@
 
 import tempfile
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +50,7 @@ class RowSet(ABC):
 
     def features(
         self, preprocessor: Preprocessor, table: Table, rows: Indices, spill: Path | None = None
-    ) -> Features:
+    ) -> Any:
         """The prepared features of some common rows. A large array lies in a nameless file in `spill`."""
         return prepared_features(preprocessor, table, self.places(rows), spill)
 
@@ -97,8 +99,10 @@ def row_set(alignment: psi.Alignment, ids: Indices | None = None) -> RevealedRow
 
 def prepared_features(
     preprocessor: Preprocessor, table: Table, places: Indices, spill: Path | None = None
-) -> Features:
-    """The features of some rows of a table, made a chunk at a time."""
+) -> Any:
+    """The features of some rows of a table, made a chunk at a time. Under preprocess=False, `Inputs`."""
+    if table.origin.inputs is not None:
+        return replace(table.origin.inputs, rows=places)
     out = _allocate((len(places), *preprocessor.shape), spill)
     for chunk in _chunks(out):
         out[chunk] = preprocessor.transform(table, places[chunk])

@@ -56,6 +56,8 @@ def train_party(load_family: Callable[[], Family], spec: TrainSpec, net: Network
 def _train(family: Family, spec: TrainSpec, net: Network) -> Outcome:
     party, began = spec.party, time.perf_counter()
     backend()  # a wrong VFL_BACKEND should not come to light after the training
+    for key in () if spec.terms.takes_network_keys else party.network_keys:
+        raise InputError(f'"{party.name}" sets {key}, which only SplitVFL and AggVFL can honour. Remove it.')
     for terms in (spec.terms, *spec.candidates):
         family.check(terms, net.roster, party, spec.modules)
     check_init(spec, net.roster)

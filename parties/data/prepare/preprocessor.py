@@ -26,8 +26,9 @@ from parties.data.prepare.encoders import (
     fit_number,
 )
 from parties.data.prepare.rarity import MAX_POOLED, TOO_MANY, TOO_RARE, Rarity
+from parties.data.read.inputs import ONLY_FOR_MODULES, Inputs
 from parties.data.schema import Schema, check_version
-from parties.data.vectors import Floats, allocate
+from parties.data.vectors import Floats, Rows, allocate
 from parties.errors import InputError
 from parties.workers import cores
 
@@ -40,6 +41,11 @@ _THREADED_ROWS = 100_000
 _CHUNK_ROWS = 20_000  # no power of two, whose strides would collide in the cache
 _CHUNK_CELLS = 1 << 21
 _LOWER = "lower rare_threshold: 0 keeps whatever two rows share."
+_KEYS = {
+    None: "preprocess=True",
+    "stacked": "preprocess=False and no collate_fn",
+    "collated": "preprocess=False and a collate_fn",
+}
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,7 @@ class StoredPreprocessor(TypedDict):
     block: dict[str, object] | None
     styles: dict[str, str]
     unused: NotRequired[list[str]]  # since format 2
+    untouched: NotRequired[str]
 
 
 _STEPS: dict[str, Schema[Any]] = {
@@ -92,6 +99,7 @@ class Preprocessor:
     block: Block | None = None
     styles: Mapping[str, str] = field(default_factory=dict, compare=False)  # of the training file
     unused: tuple[str, ...] = ()  # columns that the model ignores: they are not read, and give zeros
+    untouched: str | None = None  # under preprocess=False, how batches are made: see `_collation`
 
     @classmethod
     def fit(cls, table: Table, rows: ArrayLike, rarity: Rarity | None = None) -> "Preprocessor":
@@ -99,6 +107,8 @@ class Preprocessor:
         chosen, rule = np.sort(as_rows(rows)), rarity or Rarity()
         if not len(chosen):
             raise InputError(f"{table.source} has no rows to train on. Check the IDs and the labels.")
+        if table.origin.inputs is not None:
+            return cls(untouched=_collation(table.origin.inputs))
         if table.array is not None:
             return cls(block=fit_block(table.array, chosen))
 
@@ -135,7 +145,7 @@ class Preprocessor:
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one row's features."""
-        return self.block.shape if self.block else (len(self.feature_names),)
+        return self.block.shape if self.block else () if self.untouched else (len(self.feature_names),)
 
     @property
     def feature_names(self) -> list[str]:
@@ -207,7 +217,7 @@ class Preprocessor:
 
     def transform(self, table: Table, rows: ArrayLike) -> NDArray[np.float32]:
         """The features of `rows`: finite, and at most BOUND in size."""
-        chosen = as_rows(rows)
+        chosen = self._rows(table, rows)
         pairs = self.pairs(table)
         if self.block and table.array is not None:
             return self.block.encode(table.array, chosen)
@@ -231,7 +241,7 @@ class Preprocessor:
 
     def raw(self, table: Table, rows: ArrayLike) -> Floats:
         """For trees: one column each of `raw_columns`, as numbers or category codes, NaN where missing."""
-        chosen = as_rows(rows)
+        chosen = self._rows(table, rows)
         pairs = self.pairs(table)
         if self.block and table.array is not None:
             flat = table.array[chosen].reshape(len(chosen), math.prod(self.shape))
@@ -240,6 +250,11 @@ class Preprocessor:
         for position, (encoder, column) in enumerate(pairs):
             out[:, position] = encoder.raw(column, chosen)
         return out
+
+    def _rows(self, table: Table, rows: ArrayLike) -> Rows:
+        if self.untouched:
+            raise InputError(f"{table.source}: {ONLY_FOR_MODULES}")
+        return as_rows(rows)
 
     def check_array(self, source: str, shape: tuple[int, ...] | None, *, whole: bool) -> None:
         """Refuses features that differ from training in their rows' `shape`, or in being kept `whole`."""
@@ -252,6 +267,11 @@ class Preprocessor:
             )
         if whole != bool(self.block):
             raise InputError(f"{source} is an array of another type than in training. Give the same type.")
+
+    def check_inputs(self, source: str, inputs: Inputs | None) -> None:
+        """Refuses rows that would reach the module in another way than in training."""
+        if self.untouched != (None if inputs is None else _collation(inputs)):
+            raise InputError(f"{source}: training had {_KEYS[self.untouched]}. Give a party with the same.")
 
     def surprises(self, table: Table) -> list[str]:
         """A warning for each column of new rows that is mostly unlike anything in training."""
@@ -282,13 +302,16 @@ class Preprocessor:
 
     def to_json(self) -> StoredPreprocessor:
         names = {schema.kind: name for name, schema in _STEPS.items()}
-        return {
+        stored: StoredPreprocessor = {
             "version": VERSION,
             "steps": [{"step": (name := names[type(s)]), **_STEPS[name].dump(s)} for s in self.steps],
             "block": _BLOCK.dump(self.block) if self.block else None,
             "styles": dict(self.styles),
             "unused": list(self.unused),
         }
+        if self.untouched:
+            stored["untouched"] = self.untouched
+        return stored
 
     @classmethod
     def from_json(cls, state: StoredPreprocessor) -> "Preprocessor":
@@ -296,11 +319,16 @@ class Preprocessor:
         try:
             steps = tuple(_STEPS[str(step.pop("step"))].parse(step) for step in map(dict, state["steps"]))
             block = _BLOCK.parse(state["block"]) if state["block"] else None
-            return cls(steps, block, dict(state["styles"]), tuple(state.get("unused", ())))
+            unused = tuple(state.get("unused", ()))
+            return cls(steps, block, dict(state["styles"]), unused, state.get("untouched"))
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(
                 f"The saved preprocessing is damaged ({error}). Restore it, or train again."
             ) from None
+
+
+def _collation(inputs: Inputs) -> str:
+    return "stacked" if inputs.collate is None else "collated"
 
 
 def _map(task: Callable[[T], R], items: Iterable[T], rows: int) -> list[R]:

@@ -20,6 +20,7 @@ from parties.data.read.database import Database, is_url
 from parties.data.read.decoding import check_packing
 from parties.data.read.delimited import Delimited
 from parties.data.read.frames import Frame, PandasHints, as_columns, label_names, named_columns, to_array
+from parties.data.read.inputs import Inputs
 from parties.data.read.parquet import Parquet, is_parquet
 from parties.data.read.sheets import Sheet, check_workbook
 from parties.data.read.unsupported import unsupported_format
@@ -63,6 +64,7 @@ class Source:
         self.notes: list[str] = []
         self.id_names, self.label_names = spec.id_columns, label_names(spec, labels)
         self.array: NDArray[Any] | None = None  # features that are not columns, such as images
+        self.inputs = data if isinstance(data, Inputs) else None
         self.row_shape: tuple[int, ...] | None = None  # where the features came as an array
         self.keeps_shape = False
         self.index: Any = next((given.index for given in (data, ids) if hasattr(given, "iloc")), None)
@@ -174,8 +176,12 @@ class Source:
         return skip
 
     def _open_frame(self, data: Any, spec: TableSpec, ids: Any, labels: Any) -> Frame:
-        columns = [] if data is None and ids is not None else named_columns(data, spec)
-        sizes = {}
+        sizes = {} if self.inputs is None else {"rows": len(self.inputs)}
+        if sizes and ids is None:
+            raise InputError(
+                f"{self.name} is passed on as it is, so it has no ID column. Pass ids= beside it."
+            )
+        columns = [] if (data is None or sizes) and ids is not None else named_columns(data, spec)
         if columns is None:
             array = to_array(data, self.name)
             if ids is None:

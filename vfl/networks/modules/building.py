@@ -5,15 +5,19 @@ import math
 import reprlib
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import UninitializedBuffer
+from torch.utils._pytree import tree_map_only
 
 from parties.crypto.randomness import Stream
+from parties.data.read.inputs import Inputs
 from parties.errors import InputError
 from parties.workers import machine_memory
+from vfl.networks.modules.feeding import Features, read, through
 from vfl.networks.modules.generator import own_generator
 from vfl.networks.modules.layers import draw, flatten, perceptron, trained
 
@@ -24,19 +28,36 @@ MAX_WEIGHTS = 1 << 32
 
 _LEAST_BYTES = 16  # of a weight in training: itself, its gradient and Adam's two moments
 
+_Module = TypeVar("_Module", bound=nn.Module)
 
-def build_module(given: Any, sample: Tensor, outputs: int, stream: Stream, what: str) -> nn.Sequential:
+
+def build_module(given: Any, sample: Features, outputs: int, stream: Stream, what: str) -> nn.Sequential:
     """A flat Sequential in evaluation mode that maps rows like `sample` to one vector each.
 
     A given module is copied with its weights; only its lazy layers are drawn. Widths, or None for no hidden
     layer, give a perceptron that ends in `outputs`. `what` names the module in errors.
     """
     if isinstance(given, nn.Module):
-        module = nn.Sequential(*flatten(_materialise(copy.deepcopy(given), sample, stream, what)))
+        module = nn.Sequential(*flatten(_materialise(clone(given), sample, stream, what)))
     else:
+        sample = read(sample)
+        if not (isinstance(sample, Tensor) and sample.is_floating_point()):
+            raise InputError(f"{what} takes floats, and its inputs are {_look(sample)}. Give it a module.")
         widths = layer_widths(given, what, math.prod(sample.shape[1:]), outputs)
         module = nn.Sequential(*([nn.Flatten()] if sample.ndim > 2 else []), *perceptron(widths, stream))
     return module.eval()
+
+
+def clone(module: _Module) -> _Module:
+    """A deep copy, also of what torch's own fails on: weight norm's weight, and a lazy layer's buffers."""
+    copies: dict[int, Any] = {}
+    for layer in module.modules():
+        for value in (*vars(layer).values(), *layer.buffers(recurse=False)):
+            if isinstance(value, UninitializedBuffer):
+                copies[id(value)] = UninitializedBuffer(False, value.data.device, value.data.dtype)
+            elif isinstance(value, Tensor) and not value.is_leaf:
+                copies[id(value)] = value.detach().clone()
+    return copy.deepcopy(module, copies)
 
 
 def layer_widths(given: Any, what: str, inputs: int = 1, outputs: int = 1) -> tuple[int, ...]:
@@ -65,17 +86,34 @@ def stand_in(given: Any, what: str) -> nn.Module:
     return given if isinstance(given, nn.Module) else perceptron([1] * len(layer_widths(given, what)))
 
 
-def _materialise(module: nn.Module, sample: Tensor, stream: Stream, what: str) -> nn.Module:
+def _look(batch: object) -> str:
+    """The types and shapes in a batch, and none of its values."""
+    if isinstance(batch, Tensor):
+        return f"{str(batch.dtype).removeprefix('torch.')} rows of shape {tuple(batch.shape[1:])}"
+    texts = tree_map_only(str, lambda _: "text", batch)
+    return f"a {type(batch).__name__}: {tree_map_only(Tensor, _look, texts)}"
+
+
+def _materialise(module: nn.Module, sample: Features, stream: Stream, what: str) -> nn.Module:
     lazy = [m for m in module.modules() if isinstance(m, LazyModuleMixin) and m.has_uninitialized_params()]
-    try:
-        with torch.no_grad(), own_generator(0):
-            result = module.eval()(sample)
-    except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        raise InputError(
-            f"{what} cannot take float32 rows of shape {tuple(sample.shape[1:])}: {error}. Categories and "
-            "missing values widen a table; nn.LazyLinear as the first layer takes any width."
-        ) from error
-    if not isinstance(result, Tensor) or result.ndim != 2 or len(result) != len(sample):
+    with torch.no_grad(), own_generator(0):
+        batch = read(sample)
+        try:
+            result = through(module.eval(), batch)
+        except (RuntimeError, TypeError, ValueError, LookupError, AttributeError) as error:
+            remedy = (
+                "With preprocess=False, a module gets each batch as its one argument."
+                if isinstance(sample, Inputs)
+                else "Categories and missing values widen a table; nn.LazyLinear as the first layer takes "
+                "any width. To pass tokens as they are, set preprocess=False."
+            )
+            raise InputError(f"{what} cannot take {_look(batch)}: {error}. {remedy}") from error
+    if (
+        not isinstance(result, Tensor)
+        or result.ndim != 2
+        or len(result) != len(sample)
+        or result.is_complex()
+    ):
         raise InputError(f"{what} must return one vector for each row. End it with nn.Flatten().")
     for layer in lazy:
         if any(parameter.ndim > 1 for parameter in trained(layer)):

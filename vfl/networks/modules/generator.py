@@ -17,9 +17,12 @@ def own_generator(seed: int) -> Iterator[None]:
     The block must not wait for a peer. Nothing secret may come from it.
     """
     with _LOCK:
-        state = torch.get_rng_state()
-        torch.default_generator.manual_seed(seed)
+        generators = [torch.default_generator, *torch.cuda.default_generators]  # none until a GPU is used
+        states = [generator.get_state() for generator in generators]
+        for generator in generators:
+            generator.manual_seed(seed)
         try:
             yield
         finally:
-            torch.set_rng_state(state)
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)

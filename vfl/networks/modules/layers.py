@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from parties.crypto.randomness import Stream
 from parties.errors import InputError
+from vfl.networks.modules.feeding import Features, read, through
 from vfl.plan.shapes import Layer, LayerShapes
 
 
@@ -50,7 +51,7 @@ class SignedSum(nn.Module):
 
     def __init__(self, outputs: int) -> None:
         super().__init__()
-        self.outputs, self.bias = outputs, nn.Parameter(torch.zeros(outputs))
+        self.outputs, self.bias = outputs, nn.Parameter(torch.zeros(outputs).float())
 
     def forward(self, x: Tensor) -> Tensor:
         pairs = x.reshape(len(x), -1, 2, self.outputs)
@@ -82,9 +83,9 @@ def linear(inputs: int, outputs: int, stream: Stream | None = None, bias: bool =
     """A linear layer drawn from `stream`, or zero. It leaves torch's global generator alone."""
     layer = nn.Linear(1, 1, bias=bias, device="meta")
     layer.in_features, layer.out_features = inputs, outputs
-    layer.weight = nn.Parameter(torch.zeros(outputs, inputs))
+    layer.weight = nn.Parameter(torch.zeros(outputs, inputs).float())
     if bias:
-        layer.bias = nn.Parameter(torch.zeros(outputs))
+        layer.bias = nn.Parameter(torch.zeros(outputs).float())
     if stream:
         draw(layer, stream)
     return layer
@@ -127,7 +128,7 @@ def split_frozen(module: nn.Module) -> tuple[nn.Sequential, list[nn.Module]]:
     return nn.Sequential(*layers[:first]), layers[first:]
 
 
-def shapes_of(module: nn.Module, sample: Tensor, *, whole: bool = False) -> LayerShapes:
+def shapes_of(module: nn.Module, sample: Features, *, whole: bool = False) -> LayerShapes:
     """Sizes, found by passing `sample` through a module that is in evaluation mode.
 
     A head is measured `whole`: its inputs come from others, so nothing in it can run ahead as an encoder.
@@ -135,13 +136,18 @@ def shapes_of(module: nn.Module, sample: Tensor, *, whole: bool = False) -> Laye
     encoder, layers = (nn.Sequential(), list(flatten(module))) if whole else split_frozen(module)
     found = []
     with torch.no_grad():
-        x = encoder(sample)
-        inputs = x[0].numel()
+        x = through(encoder, read(sample))
+        inputs = _width(x)
         for layer in layers:
-            before, x = x, layer(x)
+            before, x = x, through(layer, x)
             weights = sum(parameter.numel() for parameter in trained(layer))
-            found.append(Layer(type(layer).__name__, before[0].numel(), x[0].numel(), weights))
-    return LayerShapes(inputs, x[0].numel(), tuple(found))
+            found.append(Layer(type(layer).__name__, _width(before), _width(x), weights))
+    return LayerShapes(inputs if layers else x[0].numel(), x[0].numel(), tuple(found))
+
+
+def _width(x: object) -> int:
+    """A row's values. Tokens and the like count as one, since their number may be a row's secret."""
+    return x[0].numel() if isinstance(x, Tensor) and x.is_floating_point() else 1
 
 
 def describe(module: nn.Module) -> list[dict[str, Any]] | None:

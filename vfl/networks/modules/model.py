@@ -1,10 +1,9 @@
 """One party's part of the model, and its optimiser."""
 
 import json
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from parties.data.read.inputs import Inputs
 from parties.errors import DivergedError, InputError
 from vfl.networks.modules.adam import Adam
+from vfl.networks.modules.feeding import Encodings, Features, as_array, run
 from vfl.networks.modules.generator import own_generator
 from vfl.networks.modules.layers import describe, flatten, trained
 from vfl.networks.modules.observer import StepObserver
+from vfl.networks.modules.optimizing import OptimizerConfig as OptimizerConfig
+from vfl.networks.modules.optimizing import Stepper
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -30,18 +33,6 @@ def check_finite(values: Tensor, what: str) -> None:
             f"Training diverged: {what} is no longer a usable number. Lower learning_rate, or the rate of "
             "your own optimizer."
         )
-
-
-@dataclass(frozen=True)
-class OptimizerConfig:
-    """How a party turns gradients into steps."""
-
-    learning_rate: float
-    decay: bool = True  # along a half cosine; a party's own optimiser is stepped as it is
-    weight_decay: float = 0.0
-    l1: float = 0.0
-    optimizer: Callable[..., Any] | None = None
-    momentum: float = 0.9  # Adam's β₁
 
 
 class Model(nn.Module):
@@ -66,6 +57,7 @@ class Model(nn.Module):
         self.additive = additive
         self.tuning = tuning
         self.candidates = False  # rows come as (candidates, features + weight): see `embed`
+        self.encodings: Encodings | None = None  # of the bottom's frozen layers, if they are run only once
         self.observers: Sequence[StepObserver] = ()
         self.steps = 0
         self.seed = seed  # public: it drives dropout, never a weight
@@ -74,7 +66,6 @@ class Model(nn.Module):
             for part in (self.bottom, self.head)
             for layer in flatten(part)
         )
-        self._optimizer: Adam | torch.optim.Optimizer | None = None
 
     def train(self, mode: bool = True) -> "Model":
         """Frozen layers below the first trained one stay in evaluation mode."""
@@ -86,8 +77,11 @@ class Model(nn.Module):
             layer.train(mode and live)
         return self
 
-    def embed(self, x: Tensor) -> Tensor:
+    def embed(self, x: Features) -> Tensor:
         """H = G(x). Under one-to-many linkage, the candidates' embeddings weighted by similarity."""
+        if self.encodings:
+            above = list(flatten(self.bottom))[len(self.encodings.encoder) :]
+            return self._call(nn.Sequential(*above), self.encodings.of(x), 0)
         if not self.candidates:
             return self._call(self.bottom, x, 0)
         each = self._call(self.bottom, x[..., :-1].flatten(0, 1), 0).unflatten(0, x.shape[:2])
@@ -106,30 +100,22 @@ class Model(nn.Module):
         for observer in self.observers:
             observer.updating()
         self.steps += 1
-        if (optimizer := self.optimizer) is None:
-            return
-        with torch.no_grad():
-            for weight in trained(self):
-                if weight.ndim > 1 and weight.grad is not None:  # biases go free
-                    weight.grad.add_(weight, alpha=self.tuning.weight_decay)
-                    if self.tuning.l1:
-                        weight.grad.add_(weight.sign(), alpha=self.tuning.l1)
-        if self.tuning.decay and isinstance(optimizer, Adam):
-            optimizer.lr = self.tuning.learning_rate * (1 + math.cos(math.pi * progress)) / 2
-        optimizer.step()
-        optimizer.zero_grad()
+        if self._stepper:
+            self._stepper.step(progress)
+
+    def end_epoch(self, validation_loss: float | None) -> None:
+        if self.tuning and self.tuning.lr_scheduler and self._stepper:
+            self._stepper.end_epoch(validation_loss)
+
+    @cached_property
+    def _stepper(self) -> Stepper | None:
+        parameters = trained(self)
+        return Stepper(parameters, self.tuning) if self.tuning and parameters else None
 
     @property
     def optimizer(self) -> Adam | torch.optim.Optimizer | None:
         """None where nothing is trained."""
-        if self._optimizer is None and self.tuning and (parameters := trained(self)):
-            if self.tuning.optimizer is None:
-                self._optimizer = Adam(parameters, self.tuning.learning_rate, self.tuning.momentum)
-            else:
-                self._optimizer = self.tuning.optimizer(parameters)
-                if not isinstance(self._optimizer, torch.optim.Optimizer):
-                    raise InputError("optimizer must return a torch.optim.Optimizer for its argument.")
-        return self._optimizer
+        return self._stepper.optimizer if self._stepper else None
 
     def weights(self) -> Arrays:
         return weights_of(self)
@@ -139,37 +125,28 @@ class Model(nn.Module):
 
     def state(self) -> Arrays:
         """All that a checkpoint needs: the weights, and the optimiser's state."""
-        arrays = self.weights()
-        saved = self.optimizer.state_dict() if self.optimizer else {"state": {}, "param_groups": []}
-        plain: dict[str, Any] = {}
-        for index, values in saved["state"].items():
-            for key, value in values.items():
-                if isinstance(value, Tensor):
-                    arrays[f"optimizer.{index}.{key}"] = value.detach().numpy().copy()
-                else:
-                    plain[f"optimizer.{index}.{key}"] = value
-        arrays["counters"] = np.frombuffer(json.dumps([self.steps, plain]).encode(), np.uint8)
-        return arrays
+        arrays, plain = self._stepper.state() if self._stepper else ({}, {})
+        counters = np.frombuffer(json.dumps([self.steps, plain]).encode(), np.uint8)
+        return self.weights() | arrays | {"counters": counters}
 
     def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self.load(arrays)
-        self.steps, values = json.loads(arrays["counters"].tobytes())
-        values |= {key: torch.tensor(array) for key, array in arrays.items() if key.startswith("optimizer.")}
-        if self.optimizer:
-            state: dict[int, dict[str, Any]] = {}
-            for name, value in values.items():
-                _, index, key = name.split(".", 2)
-                state.setdefault(int(index), {})[key] = value
-            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        self.steps, plain = json.loads(arrays["counters"].tobytes())
+        if self._stepper:
+            self._stepper.restore(arrays, plain)
 
-    def _call(self, module: nn.Module, x: Tensor, which: int) -> Tensor:
-        with own_generator((self.seed + 2 * self.steps + which) % 2**32) if self._random else nullcontext():
-            result: Tensor = module(x)
-        return result
+    def _call(self, module: nn.Module, x: Features, which: int) -> Tensor:
+        is_random = self._random or isinstance(x, Inputs)  # a Dataset may augment
+        with own_generator((self.seed + 2 * self.steps + which) % 2**32) if is_random else nullcontext():
+            return run(module, x)
 
 
 def weights_of(module: nn.Module) -> Arrays:
-    return {name: tensor.detach().numpy().copy() for name, tensor in module.state_dict().items()}
+    weights = module.state_dict()
+    for name, value in weights.items():
+        if not isinstance(value, Tensor) or value.is_quantized:
+            raise InputError(f"A model folder holds plain tensors, and {name} is none. Leave it out.")
+    return {name: as_array(tensor) for name, tensor in weights.items()}
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:

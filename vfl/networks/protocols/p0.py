@@ -40,7 +40,7 @@ class Active(ActiveTurns):
 
     def tell(self, batch: Batch, own: Tensor, seen: Sequence[Tensor], parties: Sequence[int]) -> float:
         assert batch.y is not None
-        head = torch.cat([torch.empty(0), *(tensor.flatten() for tensor in _floats(self.model.head))])
+        head = torch.cat([torch.empty(0), *(each.flatten() for each in _floats(self.model.head))]).float()
         for index in parties:
             peer = self.net.passives[index]
             peer.send(LABELS, batch.y.float().numpy())
@@ -109,7 +109,7 @@ def _copy_of_head(context: LevelContext) -> nn.Module:
     head = build_module(given, sample, context.shapes.outputs, Stream(), "The head")
     if shapes_of(head, sample, whole=True) != context.shapes.head:
         raise InputError("At P0 every party runs the head. Pass the same head= as the active party does.")
-    return head
+    return head.cpu()
 
 
 class PublicLabels(visible.VisibleProtocol):

@@ -26,7 +26,8 @@ def check(terms: NetworkTerms, roster: Roster, design: ModuleDesign) -> None:
     _check_layers(design.head, "The head", level, "P2")
     if design.own_optimizer and terms.level.shares_optimizer:
         raise InputError(
-            f'{level} trains by SGD with momentum, so it cannot use the optimizer of "{party}". Remove it, '
+            f"{level} trains by SGD with momentum, so it cannot use the optimizer or lr_scheduler of "
+            f'"{party}". Remove it, '
             "or use P2(hide_embeddings=True), where each party steps its own."
         )
     if design.defenses:

@@ -20,6 +20,8 @@ from vfl.mpc.backends import backend_for
 from vfl.mpc.fixed import Shared, encode
 from vfl.mpc.model import LinearWeights, SharedModel
 from vfl.mpc.precision import FINE, Precision
+from vfl.networks.modules.feeding import run
+from vfl.networks.modules.generator import own_generator
 from vfl.networks.modules.layers import SignedSum, split_frozen
 from vfl.networks.modules.model import Arrays, check_finite, load_weights, weights_of
 from vfl.networks.protocols.shares.checks import check_sizes, own_layers
@@ -85,8 +87,8 @@ class SharedPredictor(Predictor):
 
     def inputs(self, x: Tensor, uses: int = 1) -> Inputs:
         """Every party's rows, from this party's features. Its frozen encoder runs in the clear, at home."""
-        with torch.no_grad():
-            values = self.encoder(x).flatten(1).double().numpy()
+        with torch.no_grad(), own_generator(0):
+            values = run(self.encoder, x).flatten(1).double().numpy()
         if not np.isfinite(values).all():
             raise InputError(f'The frozen layers of "{self.net.name}" gave a value that is not finite.')
         bits, bound = self.mpc.precision.values, self.mpc.precision.input_bound
@@ -114,7 +116,7 @@ class SharedPredictor(Predictor):
         """Makes the shared weights those of every party's modules."""
         values = np.zeros((1, self.model.size))
         for parameter, place in self.parameters():
-            values[0, place] = parameter.detach().t().reshape(-1).numpy()
+            values[0, place] = parameter.detach().t().reshape(-1).double().numpy()
         if not np.abs(values).max() <= (bound := self.mpc.precision.weight_bound):
             raise InputError(
                 f'A weight of "{self.net.name}" lies beyond ±{bound}, which shares cannot hold. '

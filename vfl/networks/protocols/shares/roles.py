@@ -164,8 +164,8 @@ class OpenGradients(_OnShares):
     def step(self, batch: Batch) -> None:
         self.predictor.share_own_weights()
         for parameter, total in self.open_to_owners(GRADIENT, *self.compute(batch)):
-            parameter.grad = total / len(batch.x)
-            check_finite(parameter.grad, "the gradient")
+            check_finite(total / len(batch.x), "the gradient")
+            parameter.grad = (total / len(batch.x)).to(parameter)
         self.model.step(batch.progress)
 
     def predict(self, x: Tensor) -> Tensor | None:
