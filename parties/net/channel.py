@@ -32,6 +32,10 @@ class Record:
     name: str
     array: NDArray[Any]
     size: int  # bytes, with the header
+    # Where its party was in training, counted from 0; None where that does not apply.
+    epoch: int | None = None
+    step: int | None = None
+    rows: NDArray[Any] | None = None  # of the step's batch, numbered among the training rows
 
 
 @dataclass
@@ -39,6 +43,9 @@ class Traffic:
     """What the channels of one party share: the current phase, and who watches the messages."""
 
     phase: str = "start"
+    epoch: int | None = None
+    step: int | None = None
+    rows: NDArray[Any] | None = None
     taps: list[Callable[[Record], None]] = field(default_factory=list)
 
 
@@ -92,8 +99,9 @@ class Channel:
         return frame
 
     def _record(self, sent: bool, name: str, array: NDArray[Any], size: int) -> None:
-        for tap in self._traffic.taps:
-            tap(Record(self.peer, sent, self._traffic.phase, name, array, size))
+        now = self._traffic
+        for tap in now.taps:
+            tap(Record(self.peer, sent, now.phase, name, array, size, now.epoch, now.step, now.rows))
 
 
 def _check_direction(message: Message[Any], sender: Role, receiver: Role) -> None:

@@ -119,6 +119,7 @@ class Estimator(FittedModel, ReleasedEstimator):
         record: bool,
         init: Estimator | None = None,
         candidates: Sequence[Terms] = (),
+        split: int = 0,
     ) -> Self:
         from vfl.runtime.dealer import dealer_program
         from vfl.runtime.session import TrainSpec
@@ -141,7 +142,11 @@ class Estimator(FittedModel, ReleasedEstimator):
             spec = TrainSpec(own_terms, party, modules, homes.get(name), resume, overwrite, record, classes)
             searched = tuple(each.for_party(name == roster.active) for each in candidates)
             spec = dataclasses.replace(
-                spec, init=_first_part(init, name), candidates=searched, has_callbacks=bool(callbacks)
+                spec,
+                init=_first_part(init, name),
+                candidates=searched,
+                has_callbacks=bool(callbacks),
+                split=split,
             )
             programs[name] = partial(train_party, self.load_family, spec)
         leader, shown = roster.active if roster.active in given else next(iter(given)), Warnings()

@@ -51,13 +51,18 @@ class NetworkLearner(Learner):
         total, bytes_before, rounds_before = plan.epochs * plan.batches, net.bytes_exchanged, net.rounds
         role.model.train()
         losses = []
+        in_turn = "schedule" not in role.context.terms.level.exchange_options  # or batches may overlap
         with net.phase("train"):
             for step, index in enumerate(plan.order(number), start=number * plan.batches):
+                rows = plan.batch(index)
+                net.traffic.step = step
+                net.traffic.rows = np.arange(rows.start, rows.stop) if in_turn else None
                 if (loss := role.step(self.data.batch(plan, index, step / total))) is not None:
                     losses.append(loss)
                     self.tracker.step(step + 1, loss)
                 if self.tracker.session and net.is_active and step % max(1, total // 200) == 0:
                     net.notify(Progress("Training", step + 1, total))
+            net.traffic.step = net.traffic.rows = None
             role.end_epoch()
         traffic: Metrics = {"bytes": net.bytes_exchanged - bytes_before, "rounds": net.rounds - rounds_before}
         if not losses:

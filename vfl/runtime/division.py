@@ -74,7 +74,8 @@ class Division:
         return found
 
 
-def divide(net: Network, table: Table, common: RowSet, terms: Terms) -> Division:
+def divide(net: Network, table: Table, common: RowSet, terms: Terms, split: int = 0) -> Division:
+    """The last rows are held out. A `split` above 0 seeds a draw of others, for a benchmark's repeats."""
     positions = common.places()
     labelled = _share_flags(net, LABELLED, table.labelled, positions)
     usable = np.flatnonzero(labelled)
@@ -84,6 +85,9 @@ def divide(net: Network, table: Table, common: RowSet, terms: Terms) -> Division
         if starts is not None:  # an ID's rows stay on one side
             first = int(np.append(starts, len(usable))[np.searchsorted(starts, first)])
         told, held = RowTerms(), np.arange(len(usable)) >= first
+        if split:
+            _, firsts, person = np.unique(common.ids(usable), return_index=True, return_inverse=True)
+            held = np.random.default_rng(split).permutation(held[firsts])[person]
     elif held.all() or not held.any():
         raise InputError(
             f"{table.source}: {'all' if held.any() else 'none'} of the {len(usable):,} labelled common rows "

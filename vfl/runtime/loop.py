@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Message
+from parties.net.channel import Traffic
 from vfl.compat.members import ReleasedTracker
 from vfl.objectives.losses import Scores
 from vfl.objectives.metrics import Metrics, reported
@@ -163,7 +164,9 @@ def run_epochs(learner: Learner, tracker: EpochTracker, before: Callable[[int], 
         learner.restore(
             {name: array for name, array in tracker.checkpoint.tensors.items() if name != _SCORES}
         )
+    traffic = tracker.session.net.traffic if tracker.session else Traffic()
     while not tracker.done:
+        traffic.epoch = len(tracker.history)
         if before:
             before(len(tracker.history))
         measured = learner.epoch(len(tracker.history)) | learner.validate()
@@ -172,3 +175,4 @@ def run_epochs(learner: Learner, tracker: EpochTracker, before: Callable[[int], 
             if tracker.terms.early_stopping:
                 learner.keep()
         tracker.save(learner.state)
+    traffic.epoch = None

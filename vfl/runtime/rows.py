@@ -135,7 +135,7 @@ def divided_rows(session: TrainingSession) -> Division:
             session.links = links_table(names, ids, common.alignment.strengths)
         net.notify(Progress("Preparing"))
         with net.phase("prepare"):
-            session.division = divide(net, table, common, terms)
+            session.division = divide(net, table, common, terms, session.spec.split)
         session.facts += disclose_division(net.roster, session.division.told, common.has_repeats)
     return session.division
 

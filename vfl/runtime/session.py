@@ -48,6 +48,7 @@ class TrainSpec:
     candidates: tuple[Terms, ...] = ()  # of a search, whose best takes the place of `terms`
     is_trial: bool = False  # the run is only measured, and its model is thrown away
     has_callbacks: bool = False  # which see each step, and may stop the run
+    split: int = 0  # of the validation rows: see `divide`. All parties need the same.
 
 
 @dataclass(frozen=True)
