@@ -172,7 +172,7 @@ class Holder(Party):
         self.spec = TableSpec(
             "id" if id_column is None else cast(list[str], id_column), cast(str, label_column), **reading
         )
-        self.data = data if preprocess else Inputs.of(data, collate_fn, f'Party "{name}"')
+        self.data: Any = data if preprocess else Inputs.of(data, collate_fn, f'Party "{name}"')
         self.ids = ids
         self.labels = labels
         self.bottom = bottom

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parties.crypto.randomness import Stream, derive
-from vfl.plan.shapes import ModelShapes
+from vfl.plan.shapes import LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms
 
 _SMALL_LINEAR, _SMALL_NETWORK = 2_000, 20_000  # weights; larger models do not bear long steps
@@ -52,9 +52,17 @@ def adam_defaults(shapes: ModelShapes) -> Defaults:
         highest = 0.25 if shapes.weights < _SMALL_LINEAR else 0.0
         # A batch with only a row or two of a rare class leaves noise that a last step does not average out.
         return Defaults(0.05, steps=300, prior=2.0, distance=80.0, highest_rate=highest, most_batches=12)
+    if not all(map(_is_shallow, (*shapes.bottoms.values(), shapes.head))):
+        return Defaults(prior=0.0)
     if shapes.weights < _SMALL_NETWORK:
         return Defaults(prior=12.0, distance=3.6, highest_rate=0.04, large_batch=1024)
     return Defaults(prior=12.0)
+
+
+def _is_shallow(part: LayerShapes) -> bool:
+    """Other modules begin with faint gradients, so that weight decay takes them to zero before they learn."""
+    kinds = [layer.kind for layer in part.layers if layer.weights]
+    return len(kinds) <= 3 and {*kinds} <= {"Linear", "SignedSum", "BatchNorm1d"}
 
 
 @dataclass(frozen=True)

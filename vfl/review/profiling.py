@@ -20,6 +20,7 @@ from pydantic import Field
 from parties.data import Binned, Preprocessor, Rarity, Table, load
 from parties.data.parse.columns import Column
 from parties.data.parse.ids import id_terms
+from parties.data.read.inputs import ONLY_FOR_MODULES
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Json, Message, Network
 from parties.net.view import View
@@ -96,6 +97,8 @@ def profile_party(
     check_roles(terms, net.roster, party)
     net.notify(Progress("Reading"))
     table = load(party.data, party.spec, terms.ids, name=party.name, ids=party.ids, labels=party.labels)
+    if not party.preprocess:
+        raise InputError(ONLY_FOR_MODULES)
     if table.array is not None or len(table.columns) > counts.MAX_COLUMNS:
         raise InputError(
             f"A profile takes a table of {counts.MAX_COLUMNS:,} columns at most. Profile some at a time."

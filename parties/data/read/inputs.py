@@ -1,7 +1,7 @@
 """A party's inputs under preprocess=False: whatever its module takes, read a few rows at a time."""
 
 import os
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
@@ -74,7 +74,7 @@ def _indexable(data: Any, collate: object, what: str) -> Any:
         return data.tocsr()
     if hasattr(data, "iloc"):  # whose [] goes by label
         data = data.tolist()
-    if not (isinstance(data, Sized) and hasattr(data, "__getitem__")) or getattr(data, "ndim", 1) == 0:
+    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")) or getattr(data, "ndim", 1) == 0:
         raise InputError(
             f"{what}: a {type(data).__name__} has no rows to look up by number. Give an array, a dict of "
             "arrays, or a Dataset with __len__ and __getitem__."

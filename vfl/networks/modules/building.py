@@ -54,7 +54,7 @@ def clone(module: _Module) -> _Module:
     for layer in module.modules():
         for value in (*vars(layer).values(), *layer.buffers(recurse=False)):
             if isinstance(value, UninitializedBuffer):
-                copies[id(value)] = UninitializedBuffer(False, value.data.device, value.data.dtype)
+                copies[id(value)] = UninitializedBuffer(device=value.data.device, dtype=value.data.dtype)  # type: ignore[call-arg]
             elif isinstance(value, Tensor) and not value.is_leaf:
                 copies[id(value)] = value.detach().clone()
     return copy.deepcopy(module, copies)
