@@ -35,6 +35,7 @@ class Defaults:
     )
     most_batches: int = 0  # if set, and epochs are not, batches grow until there are no more than this
     most_steps: int = 0  # if set, batches grow until a run has about this many
+    least_batch: int = 0  # if set, batches shrink as far as this before epochs rise
     momentum: float | None = None  # in place of the level's own
     is_stock: bool = False
 
@@ -53,7 +54,7 @@ def adam_defaults(shapes: ModelShapes) -> Defaults:
         # A batch with only a row or two of a rare class leaves noise that a last step does not average out.
         return Defaults(0.05, steps=300, prior=2.0, distance=80.0, highest_rate=highest, most_batches=12)
     if not all(map(_is_shallow, (*shapes.bottoms.values(), shapes.head))):
-        return Defaults(prior=0.0)
+        return Defaults(prior=0.0, steps=600, least_batch=64)
     if shapes.weights < _SMALL_NETWORK:
         return Defaults(prior=12.0, distance=3.6, highest_rate=0.04, large_batch=1024)
     return Defaults(prior=12.0)
@@ -134,7 +135,10 @@ def make_plan(
 ) -> Plan:
     """`ruled_rows` is the size of batch that the batch rule asks for."""
     grouping = grouping or Grouping()
-    size = terms.batch_size or max(defaults.batch_size, math.ceil(ruled_rows / grouping.worth))
+    usual = defaults.batch_size
+    if defaults.least_batch:
+        usual = min(usual, max(defaults.least_batch, rows * defaults.epochs // defaults.steps))
+    size = terms.batch_size or max(usual, math.ceil(ruled_rows / grouping.worth))
     if defaults.most_batches and not (terms.batch_size or terms.epochs):
         size = max(size, min(rows // defaults.most_batches, _AMPLE_BATCH))
     elif defaults.most_steps and not terms.batch_size:
