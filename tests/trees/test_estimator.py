@@ -164,9 +164,7 @@ def test_the_disclosure_follows_the_terms():
 @pytest.mark.parametrize(
     ("terms", "options", "complaint"),
     [
-        ({"level": "P0"}, {}, "P1 or P2, not at P0"),
-        ({"level": "P3"}, {}, "not at P3"),
-        ({"level": "P4"}, {}, "not at P4"),
+        ({"level": "P0"}, {}, "P3 or P4, not at P0"),
         ({"level": {"kind": "P2", "hide_embeddings": True}}, {}, "not at P2-hidden"),
         ({"level": {"kind": "P1", "compression": "topk"}}, {}, "compression is for networks"),
         ({"level": {"kind": "P1", "schedule": "fedbcd"}}, {}, "schedule is for networks"),

@@ -10,12 +10,13 @@ from vfl.estimators.base import Estimator
 from vfl.estimators.parameters import Settings
 from vfl.plan.level import Level
 from vfl.plan.options import OptionTable, build
-from vfl.trees.terms import BoostTerms, Goss
+from vfl.trees.terms import DEFAULTS, SHARED_DEFAULTS, BoostTerms, Goss
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from vfl.runtime.family import Family
+    from vfl.store.folders import PartyModel
 
 
 class SecureBoost(Estimator):
@@ -23,17 +24,19 @@ class SecureBoost(Estimator):
 
     Args:
         level: "P2" encrypts the gradients, as does `P2(key_bits=3072)`; "P1" grows the same trees without.
-        epochs: rounds of boosting, one tree each; by default 100.
-        learning_rate: shrinks every leaf's value.
-        max_depth: the most splits from a root to a leaf.
-        max_bins: the most bins of a numeric column, beside one for its missing values.
+            "P3" and "P4" grow trees on secret shares. P3 then opens each party's splits to it, and P4 none.
+        epochs: rounds of boosting, one tree each; by default 100, or 40 on shares.
+        learning_rate: shrinks every leaf's value; by default 0.15, or 0.3 on shares.
+        max_depth: the most splits from a root to a leaf; by default 6, or 4 on shares.
+        max_bins: the most bins of a numeric column, beside one for its missing values; by default 255, or
+            16 on shares.
         min_node_size: the fewest sampled rows in a node. Every party enforces it.
         min_gain: the least fall in the loss for which a node is split, in units of the gradients' noise:
             a random split gains about 0.5. Noise is Σg² / Σh, which is near 1 for two classes.
         l2: adds l2/2 · value² to the rows' summed loss, for each leaf.
         l1: adds l1 · |value| to it.
         row_fraction: the share of the training rows that chooses a tree's splits. By default half, but
-            at least 2,000 rows.
+            at least 2,000 rows; on shares, all.
         column_fraction: the share of all parties' columns that a tree may use.
         goss: choose rows by their gradients instead: True, a `vfl.trees.Goss`, or a table of its keys.
             The sample then says much about the labels.
@@ -67,9 +70,9 @@ class SecureBoost(Estimator):
         *,
         level: str | Level | OptionTable = "P2",
         epochs: int | None = None,
-        learning_rate: float = 0.15,
-        max_depth: int = 6,
-        max_bins: int = 255,
+        learning_rate: float | None = None,
+        max_depth: int | None = None,
+        max_bins: int | None = None,
         min_node_size: int = 20,
         min_gain: float = 2.0,
         l2: float = 10.0,
@@ -102,14 +105,19 @@ class SecureBoost(Estimator):
             goss = Goss() if goss else None
         if not isinstance(goss, Goss | None):
             raise InputError(f"goss is {goss!r}. Give true, or its keys: goss = {{top = 0.2, rest = 0.1}}.")
-        return settings | {"goss": goss}
+        defaults = SHARED_DEFAULTS if settings["level"].on_shares else DEFAULTS
+        return (
+            settings
+            | {name: value for name, value in defaults.items() if settings[name] is None}
+            | {"goss": goss}
+        )
 
     @property
     def importance_(self) -> pd.DataFrame:
         """A row for each party: its `splits`, and their share of all `gain`. Only the active party has it."""
         import pandas as pd
 
-        found = self._own_part().report.get("importance", {})
+        found = self._with_splits().report.get("importance", {})
         rows = [{"party": name, **importance} for name, importance in found.items()]
         return pd.DataFrame(rows, columns=["party", "splits", "gain"]).set_index("party")
 
@@ -120,15 +128,25 @@ class SecureBoost(Estimator):
 
         from vfl.trees.importance import by_column
 
-        self._own_part()
+        self._with_splits()
         frame = pd.DataFrame(
             by_column(self.parts_, self.roster_), columns=["party", "column", "splits", "gain"]
         )
         return frame.sort_values(["gain", "splits"], ascending=False, kind="stable", ignore_index=True)
 
+    def _with_splits(self) -> PartyModel:
+        part = self._own_part()
+        if self.terms_.level.keeps_weights_shared:
+            raise InputError(
+                f"At {self.terms_.level.name} the splits stay shared, "
+                "so nobody knows what the trees owe to a "
+                'party or a column. Train at level = "P3" for that.'
+            )
+        return part
+
     def _variables(self) -> dict[str, pd.DataFrame]:
         part = self._own_part()
-        if part.name != self.roster_.active:
+        if part.name != self.roster_.active or self.terms_.level.keeps_weights_shared:
             return {}
         columns = self.column_importance_.set_index("column")
         columns = columns[columns.pop("party") == part.name]

@@ -19,7 +19,19 @@ from parties.crypto.randomness import derive
 from parties.net import ACTIVE, PASSIVE, Array, Message, Network
 from parties.secagg.pairwise import PairwiseMasks, agree_seeds
 from vfl.compat.members import ReleasedArithmetic
-from vfl.mpc.fixed import FRACTION, Flags, Private, Shared, Words, bits_for, decode, encode
+from vfl.mpc.fixed import (
+    FRACTION,
+    Bits,
+    Flags,
+    Private,
+    Shared,
+    Words,
+    bits_for,
+    decode,
+    encode,
+    join,
+    low_bits,
+)
 from vfl.mpc.precision import FINE, Precision
 
 T = TypeVar("T")
@@ -152,6 +164,29 @@ class Arithmetic(ReleasedArithmetic, ABC):
         """The same values, in rings of at least `ring` bits. That is no work where none is narrow."""
         return list(values)
 
+    def ring_for(self, width: int) -> int:
+        """The narrowest ring in which this back end keeps numbers of `width` bits."""
+        return 64
+
+    def totals(self, x: Inputs, y: Shared) -> Shared:
+        """For each column of inputs that are zeros and ones, the exact sum of y's rows where it has a one.
+
+        y holds whole numbers, and its bound must hold for the sums too.
+        """
+        (blinded,) = self.blind(y)
+        parts = [self.matmul(matrix, blinded, flip_x=True, bits=0) for matrix in x.matrices.values()]
+        return y.like(join(parts, 0).words)
+
+    def columns(self, x: Inputs, choices: Bits) -> Bits:
+        """XOR shares of columns of inputs that are zeros and ones, each as a row.
+
+        `choices` has a row of XOR shares for each, with a one at the chosen column. No one gives zeros.
+        """
+        ends = np.cumsum([matrix.shape[1] for matrix in x.matrices.values()])
+        parts = self.blind(*(Shared(part, 0) for part in np.split(choices.T.astype(np.uint64), ends[:-1])))
+        products = (self.matmul(m, part, bits=0) for m, part in zip(x.matrices.values(), parts, strict=True))
+        return low_bits(reduce(operator.add, products).words.T)
+
     @abstractmethod
     def run(self, task: Computation, compute: Callable[[], T], then: Computation | None = None) -> T:
         """Computes one task. `compute` must change nothing and reveal nothing: it may be rehearsed.
@@ -164,7 +199,7 @@ class Arithmetic(ReleasedArithmetic, ABC):
         """The parties' last call."""
 
     @abstractmethod
-    def inputs(self, own: Words, widths: dict[str, int], uses: int = 1) -> Inputs:
+    def inputs(self, own: NDArray[Any], widths: dict[str, int], uses: int = 1) -> Inputs:
         """Takes in the same rows of every party that has a width, to go through the model `uses` times."""
 
     @abstractmethod
@@ -188,8 +223,8 @@ class Arithmetic(ReleasedArithmetic, ABC):
         """
 
     @abstractmethod
-    def multiply(self, x: Shared, y: Shared) -> Shared:
-        """The elementwise product, untruncated."""
+    def multiply(self, x: Shared, y: Shared, bound: float | None = None) -> Shared:
+        """The elementwise product, untruncated. With a `bound`, it is taken in the ring that holds that."""
 
     @abstractmethod
     def split(self, x: Shared) -> MaskedValue:
@@ -202,8 +237,12 @@ class Arithmetic(ReleasedArithmetic, ABC):
         """XOR shares, in the two lowest bits, of `comparison.tables` of r >> by, at each of c's digits."""
 
     @abstractmethod
+    def mask_bits(self, x: MaskedValue, width: int) -> Flags:
+        """XOR shares of the `planes` of r."""
+
+    @abstractmethod
     def bit_and(self, x: Flags, y: Flags) -> Flags:
-        """XOR shares of x AND each half of y, which has twice x's rows."""
+        """XOR shares of x AND each block of y's rows. y has from one to eight blocks of x's shape."""
 
     @abstractmethod
     def select(self, flags: Flags, x: Shared) -> tuple[Shared, Selector]:

@@ -38,10 +38,10 @@ def curve_of(name: str, precision: Precision) -> Curve:
     count = precision.cells
     if name == "exp":
         return Curve(_exp, 2 * precision.density, range(1 - count, 1))
-    return Curve(_sigmoid, precision.density, range(-count // 2, count // 2))
+    return Curve(logistic, precision.density, range(-count // 2, count // 2))
 
 
-def _sigmoid(x: Fraction) -> Fraction:
+def logistic(x: Fraction) -> Fraction:
     return 1 / (1 + _exp(-x))
 
 

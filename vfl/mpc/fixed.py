@@ -19,6 +19,7 @@ except ImportError:  # built without a compiler
 
 Words = NDArray[np.uint64]
 Flags = NDArray[np.uint8]  # bits, eight to a byte
+Bits = NDArray[np.uint8]  # zeros and ones, a byte each
 Size = tuple[int, int]
 
 FRACTION = 20  # fractional bits of a value; a product has twice as many until it is truncated
@@ -159,6 +160,18 @@ def _alike(parts: Sequence[Shared]) -> tuple[list[Words], int, int]:
 def pack(bits: NDArray[Any]) -> Flags:
     """Each row's truth values, eight to a byte."""
     return np.packbits(bits, axis=-1)
+
+
+def low_bits(words: Words) -> Bits:
+    """Additive shares' lowest bits are XOR shares of their sum's."""
+    bits: Bits = words.astype(np.uint8) & np.uint8(1)
+    return bits
+
+
+def planes(words: Words, width: int) -> Flags:
+    """A row of flags for each of the words' lowest `width` bits, the lowest first."""
+    flat = words.reshape(-1)
+    return np.stack([pack(low_bits(flat >> np.uint64(place))) for place in range(width)])
 
 
 def unpack(flags: Flags, shape: Size) -> NDArray[np.uint8]:

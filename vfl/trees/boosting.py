@@ -18,7 +18,7 @@ from parties.data.limits import MAX_CLASSES
 from parties.errors import InputError
 from parties.net import ACTIVE, PASSIVE, Array, AtMost, Channel, Message
 from parties.workers import Workers
-from vfl.objectives.losses import Floats
+from vfl.objectives.losses import Floats, Scores
 from vfl.objectives.metrics import Metrics, measure
 from vfl.runtime.loop import Learner
 from vfl.trees.bins import WIDTH, Binned, Columns, Ints, Tensors
@@ -145,8 +145,7 @@ class ActiveBooster(Learner):
         if not len(margins):
             return {}
         self.scores = rows.loss.scores(margins)
-        metrics = measure(rows.target, rows.y, self.scores, rows.row_weights)
-        return {"validation_loss": rows.mean_loss(margins)} | metrics
+        return validation_metrics(rows, self.scores)
 
     def state(self) -> Tensors:
         return self.forest.tensors() | self.rules.tensors() | {"margins": self._margins}
@@ -190,6 +189,11 @@ class PassiveBooster(Learner):
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
         self.rules = Rules.read(state)
+
+
+def validation_metrics(rows: LabelledRows, scores: Scores) -> Metrics:
+    loss = float(np.mean(rows.weights * rows.loss.of_scores(scores, rows.y)))
+    return {"validation_loss": loss} | measure(rows.target, rows.y, scores, rows.row_weights)
 
 
 def few_trees(terms: BoostTerms) -> list[str]:

@@ -12,27 +12,31 @@ from vfl.plan.disclosure import (
     passives_learn,
 )
 from vfl.runtime.rows import SelectsColumns, disclose_rows
+from vfl.trees.shared import disclosure as on_shares
 from vfl.trees.terms import BoostTerms
 
 
 def disclose(terms: BoostTerms, roster: Roster, method: str | None = None) -> Disclosure:
     """`method` is the alignment that ran, once one has."""
+    facts = disclose_rows(terms, roster, method)
+    facts += (on_shares.facts if terms.level.on_shares else _facts)(terms, roster)
+    for each in terms.methods:
+        facts += each.disclose(terms, roster) if isinstance(each, SelectsColumns) else []
+    return Disclosure.of(f"Who learns what: SecureBoost at {terms.level.name}", facts)
+
+
+def _facts(terms: BoostTerms, roster: Roster) -> list[Fact]:
     shared = (
         "The agreed terms, the number of classes if there are more than two, the rows that each tree "
         "samples, and how long each step takes."
     )
-    facts = [*disclose_rows(terms, roster, method), Fact(EVERYONE, shared), *_summary(terms, roster)]
-    facts += active_learns(roster, *_ACTIVE)
-    facts += passives_learn(roster, *_passive(terms, roster))
-    for each in terms.methods:
-        facts += each.disclose(terms, roster) if isinstance(each, SelectsColumns) else []
-    facts += limits(*_limits(terms))
-    return Disclosure.of(f"Who learns what: SecureBoost at {terms.level.name}", facts)
+    facts = [Fact(EVERYONE, shared), *_summary(terms, roster), *active_learns(roster, *_ACTIVE)]
+    return facts + passives_learn(roster, *_passive(terms, roster)) + limits(*_limits(terms))
 
 
 def _summary(terms: BoostTerms, roster: Roster) -> list[Fact]:
     passives = names(roster.passives)
-    closed = 'No setting of SecureBoost closes that; model = "split" at level = "P4" does.'
+    closed = 'level = "P3" or "P4" closes that.'
     labels = (
         f"From which rows share a node and a few known labels, {passives} can guess the other labels about "
         f"as well as the model predicts them, or better. {closed}"

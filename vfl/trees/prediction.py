@@ -34,6 +34,7 @@ from vfl.trees.terms import BoostTerms
 ANSWERS = Message("answers", PASSIVE, ACTIVE, Array(np.uint8))
 
 FORMAT = 2  # 1 has no covers
+SHARED_FORMAT = 3  # of trees that were grown on shares
 ALONE = "alone."  # before the names of the tensors of the active party's own model
 _BATCH_ANSWERS = 1 << 23
 
@@ -50,9 +51,10 @@ class Stored:
 
     @classmethod
     def read(cls, part: PartyModel, prefix: str = "") -> "Stored":
-        if (found := part.model.get("format")) not in (1, FORMAT):
+        if (found := part.model.get("format")) not in (1, FORMAT, SHARED_FORMAT):
             raise InputError(
-                f'The trees of "{part.name}" are in format {found}, and this vfl reads up to {FORMAT}. '
+                f'The trees of "{part.name}" are in format {found}, '
+                f"and this vfl reads up to {SHARED_FORMAT}. "
                 "Upgrade vfl."
             )
         tensors: Tensors = {
@@ -63,7 +65,7 @@ class Stored:
             Bins.read(part.tensors),
             Rules.read(tensors),
             Target.from_json(part.target) if part.target else None,
-            Forest.read(tensors) if part.target else None,
+            Forest.read(tensors) if f"{Forest.name}.tree" in tensors else None,
         )
 
     def binned(self, table: Table, rows: Ints) -> Binned:

@@ -9,7 +9,10 @@ from parties.errors import InputError
 from vfl.plan.options import Count, Fraction, NonNegative, Option
 from vfl.plan.terms import Terms
 
-DEFAULT_ROUNDS = 100
+DEFAULT_ROUNDS, SHARED_ROUNDS = 100, 40
+# The defaults that depend on the level. On shares a tree is grown full, and every bin of it costs.
+DEFAULTS = {"learning_rate": 0.15, "max_depth": 6, "max_bins": 255}
+SHARED_DEFAULTS = {"learning_rate": 0.3, "max_depth": 4, "max_bins": 16}
 MAX_BINS = 255  # and one for missing values, so that a bin is a byte
 _LEAST_SAMPLE = 2_000  # by default; fewer rows are cheap enough to use all
 
@@ -66,7 +69,7 @@ class BoostTerms(Terms):
 
     @property
     def rounds(self) -> int:
-        return self.epochs or DEFAULT_ROUNDS
+        return self.epochs or (SHARED_ROUNDS if self.level.on_shares else DEFAULT_ROUNDS)
 
     @property
     def key_bits(self) -> int | None:
@@ -78,5 +81,5 @@ class BoostTerms(Terms):
         if self.goss:
             return round((self.goss.top + self.goss.rest) * rows)
         if self.row_fraction is None:
-            return max(rows // 2, min(rows, _LEAST_SAMPLE))
+            return rows if self.level.on_shares else max(rows // 2, min(rows, _LEAST_SAMPLE))
         return round(self.row_fraction * rows)

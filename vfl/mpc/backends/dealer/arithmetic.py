@@ -54,7 +54,7 @@ class DealerArithmetic(Arithmetic):
     def exchange(self, *parts: NDArray[Any]) -> list[NDArray[Any]]:
         return list(parts) if self._orders.rehearsing else super().exchange(*parts)
 
-    def inputs(self, own: Words, widths: dict[str, int], uses: int = 1) -> Inputs:
+    def inputs(self, own: NDArray[Any], widths: dict[str, int], uses: int = 1) -> Inputs:
         number, rows, me = self.inputs_made, len(own), self.net.name
         self.inputs_made += 1
         mask = service.input_mask(self._seed, number, (rows, widths.get(me, 0)))
@@ -113,8 +113,9 @@ class DealerArithmetic(Arithmetic):
         result = self._product(Op.MATMUL, product, x, y, flip_x + 2 * flip_y)
         return result.like(result.words, max(1, x.shape[not flip_x]))
 
-    def multiply(self, x: Shared, y: Shared) -> Shared:
-        return self._product(Op.MULTIPLY, np.multiply, x, y)
+    def multiply(self, x: Shared, y: Shared, bound: float | None = None) -> Shared:
+        product = self._product(Op.MULTIPLY, np.multiply, x, y)
+        return product if bound is None else Shared(product.words, product.bits, bound)
 
     def _product(
         self, op: Op, product: Callable[[Words, Words], Words], x: Shared, y: Shared, option: int = 0
@@ -157,11 +158,14 @@ class DealerArithmetic(Arithmetic):
         entries: NDArray[np.uint16] = tables[:, None] >> digits
         return entries
 
+    def mask_bits(self, x: MaskedValue, width: int) -> Flags:
+        return self._take(Op.PLANES, (width, -(-x.known.size // 8)), x.register)[0]
+
     def bit_and(self, x: Flags, y: Flags) -> Flags:
         (a, first), (b, second) = self._take(Op.FLAGS, x.shape), self._take(Op.FLAGS, y.shape)
         both, _ = self._take(Op.AND, y.shape, first, second)
         (opened,) = self.exchange(np.concatenate([x ^ a, y ^ b]))
-        d, e = opened[: len(x)], opened[len(x) :].reshape(2, *x.shape)
+        d, e = opened[: len(x)], opened[len(x) :].reshape(-1, *x.shape)
         result: Flags = ((d & y.reshape(e.shape)) ^ (a & e)).reshape(y.shape) ^ both
         return result
 

@@ -19,7 +19,7 @@ from parties.crypto.randomness import SEED_BYTES, Stream, derive
 from parties.net import ACTIVE, DEALER, PASSIVE, Array, AtMost, Message, Network
 from vfl.mpc import comparison
 from vfl.mpc.arithmetic import Arithmetic
-from vfl.mpc.fixed import Size, Words, matmul, unpack
+from vfl.mpc.fixed import Size, Words, matmul, planes, unpack
 
 SEED = Message("dealer_seed", DEALER, ACTIVE | PASSIVE, Array(np.uint8))
 ORDER = Message("order", ACTIVE, DEALER, Array(np.int64))  # a row for each request; none means stop
@@ -41,15 +41,17 @@ class Op(enum.IntEnum):
     TOP = 6  # a's top bit, shared mod 2⁶⁴
     SHORT_TOP = 7  # a's top bit, shared mod 2³²
     TABLES = 8  # the digit tables of the lowest `b` bits of a >> option, shared by XOR
-    AND = 9  # a AND each half of b, shared by XOR
+    AND = 9  # a AND each block of b, shared by XOR
     LIFT = 10  # the flags a, a word each
     ONE_HOT = 11  # a row for each a, with a one at a >> option modulo its length
+    PLANES = 12  # a row of flags for each of the lowest bits of a, shared by XOR
 
 
-_NARROW = {Op.FLAGS: np.uint8, Op.AND: np.uint8, Op.TABLES: np.uint16, Op.SHORT_TOP: np.uint32}
+_FLAGS = (Op.FLAGS, Op.AND, Op.PLANES)
+_NARROW = dict.fromkeys(_FLAGS, np.uint8) | {Op.TABLES: np.uint16, Op.SHORT_TOP: np.uint32}
 DTYPES: dict[int, np.dtype[Any]] = {op: np.dtype(_NARROW.get(op, np.uint64)) for op in Op}
 UNCORRECTED = (Op.MASK, Op.FLAGS, Op.INPUT)
-_BY_XOR = (Op.FLAGS, Op.AND, Op.TABLES)
+_BY_XOR = (*_FLAGS, Op.TABLES)
 
 
 class Request(NamedTuple):
@@ -150,7 +152,9 @@ def _derive(request: Request, masks: dict[int, NDArray[Any]]) -> NDArray[Any]:
         case Op.TABLES:
             result = comparison.tables(a >> np.uint64(option), second, Arithmetic.digit_bits)
         case Op.AND:
-            result = a & masks[second].reshape(2, *a.shape)
+            result = a & masks[second].reshape(-1, *a.shape)
+        case Op.PLANES:
+            result = planes(a, rows)
         case Op.LIFT:
             result = unpack(a, (rows, columns))
         case _:

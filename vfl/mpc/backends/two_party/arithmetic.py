@@ -9,7 +9,7 @@ Reveals:  nothing but shapes.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +19,24 @@ from parties.net import Network
 from parties.workers import Workers
 from vfl.mpc import comparison
 from vfl.mpc.arithmetic import Arithmetic, Computation, Inputs, MaskedValue, Selector
+from vfl.mpc.backends.two_party.indicators import Indicators, wants_lattices
 from vfl.mpc.backends.two_party.lattices import MOST_BITS
 from vfl.mpc.backends.two_party.products import CrossTerms, route
 from vfl.mpc.backends.two_party.transfers import Choose, Give, Transfers, from_bytes, to_bytes
-from vfl.mpc.fixed import FRACTION, LIMIT, Flags, Private, Shared, Words, bits_for, matmul, unpack
+from vfl.mpc.fixed import (
+    FRACTION,
+    LIMIT,
+    Bits,
+    Flags,
+    Private,
+    Shared,
+    Words,
+    bits_for,
+    low_bits,
+    matmul,
+    planes,
+    unpack,
+)
 from vfl.mpc.precision import Precision
 
 T = TypeVar("T")
@@ -42,6 +56,7 @@ class TwoPartyArithmetic(Arithmetic):
         super().__init__(net, precision)
         self._transfers = Transfers(self.peers[0], workers, self.leads)
         self._cross = CrossTerms(self.peers[0], workers, self._transfers)
+        self._indicators = Indicators(self.peers[0], workers, self._transfers)
         self._own = Stream()
 
     def run(self, task: Computation, compute: Callable[[], T], then: Computation | None = None) -> T:
@@ -50,7 +65,7 @@ class TwoPartyArithmetic(Arithmetic):
     def close(self) -> None:
         pass
 
-    def inputs(self, own: Words, widths: dict[str, int], uses: int = 1) -> Inputs:
+    def inputs(self, own: NDArray[Any], widths: dict[str, int], uses: int = 1) -> Inputs:
         """Nothing is sent yet: the first product of each kind uploads what it needs."""
         self.inputs_made += 1
         bits, bound, matrices = self.precision.values, self.precision.input_bound, dict[str, Shared]()
@@ -95,6 +110,19 @@ class TwoPartyArithmetic(Arithmetic):
             wide[x] = Shared(words, x.bits, x.bound, ring)
         return [wide.get(x, x) for x in values]
 
+    def ring_for(self, width: int) -> int:
+        return width
+
+    def totals(self, x: Inputs, y: Shared) -> Shared:
+        top = Shared(self._indicators.totals(x, y.words, y.ring), 64 - y.ring)
+        return y.like(self.truncate(top, 0).words)
+
+    def columns(self, x: Inputs, choices: Bits) -> Bits:
+        if not wants_lattices(x, len(choices)):
+            return self._indicators.columns_by_transfers(x, choices)
+        top = Shared(self._indicators.columns_by_lattices(x, choices), 63)
+        return low_bits(self.truncate(top, 0).words)
+
     def matmul(
         self,
         x: Shared,
@@ -131,8 +159,9 @@ class TwoPartyArithmetic(Arithmetic):
                 words += self._cross.matrices(right.T, left.T, ring, turned, True, True, {}).T
         return self.truncate(Shared(np.ascontiguousarray(words), fraction + 64 - ring, bound), bits)
 
-    def multiply(self, x: Shared, y: Shared) -> Shared:
-        ring, bound = _product_ring(x.bound * y.bound, x.bits + y.bits, 64)
+    def multiply(self, x: Shared, y: Shared, bound: float | None = None) -> Shared:
+        spare, bound = (_SPARE, x.bound * y.bound) if bound is None else (0, bound)
+        ring, bound = _product_ring(bound, x.bits + y.bits, 64, spare)
         x, y = self.widen(x, y, ring=ring)
         factors, values = np.broadcast_arrays(x.words, y.words)
         bits, chooses, gives = ring, True, True
@@ -160,9 +189,12 @@ class TwoPartyArithmetic(Arithmetic):
         self._transfers.offer((flips ^ both).reshape(-1, 1), _DIGIT_PLACES)
         return masks.astype(np.uint16)
 
+    def mask_bits(self, x: MaskedValue, width: int) -> Flags:
+        return planes(x.known * np.uint64(not self.leads), width)
+
     def bit_and(self, x: Flags, y: Flags) -> Flags:
-        flat, halves = x.reshape(-1), y.reshape(2, -1)
-        shares: Flags = self._transfers.bit_products(flat, halves) ^ (flat & halves)
+        flat, blocks = x.reshape(-1), y.reshape(-1, x.size)
+        shares: Flags = self._transfers.bit_products(flat, blocks) ^ (flat & blocks)
         return shares.reshape(y.shape)
 
     def select(self, flags: Flags, x: Shared) -> tuple[Shared, Selector]:
@@ -173,8 +205,12 @@ class TwoPartyArithmetic(Arithmetic):
         def apply(value: Shared) -> Shared:
             words = value.words.reshape(-1, 1)
             signed = Give((words ^ is_set) - is_set, value.ring)
-            (chosen,), (given,) = self._transfers.products([Choose(own, 1, value.ring)], [signed])
-            return value.like(((words & is_set) + chosen + given).reshape(value.shape))
+            owner = value.owner if isinstance(value, Private) else None  # the other's share is zero
+            chosen, given = self._transfers.products(
+                [Choose(own, 1, value.ring)] * (owner != self.net.name),
+                [signed] * (owner in (None, self.net.name)),
+            )
+            return value.like(sum(chosen + given, words & is_set).reshape(value.shape))
 
         return apply(x), apply
 

@@ -17,11 +17,15 @@ Assumes:  parties follow the protocol; ring-LWE is hard at these sizes.
 Reveals:  shapes. The shares add up to M·W plus noise that depends on secrets, far under the last place.
 """
 
+import itertools
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial, reduce
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from parties.crypto import lattice
 from parties.crypto.lattice import N, Small, Wide
@@ -37,8 +41,11 @@ MOST_BITS = 84  # of a result and its margin; the rest of q is left to the noise
 
 _TAIL = 4  # deviations of the noise that must stay under the margin
 _ROUNDING_BITS = 6  # that dropping a′'s low bytes adds, once a secret multiplies it
-_PUBLIC = 64  # polynomials a at a time, to bound memory
+_PUBLIC = 16  # polynomials a, or secrets, at a time, to bound memory
+_MESSAGE = 1 << 21  # coefficients in one message of an upload, likewise
 _WORK = 4096  # the bytes that take as long on a fast link as one more polynomial takes to multiply
+
+_Piece = tuple[int, Small, Words]  # the number of its first a, its secrets, and its part of M
 
 
 @dataclass(frozen=True)
@@ -69,8 +76,18 @@ class Layout:
         return -(-self.rows // N) if self.by_rows else self.rows
 
     @property
+    def coefficients(self) -> int:
+        return self.rows * self.depth + self.secrets * N
+
+    @property
     def upload_bytes(self) -> int:
-        return SEED_BYTES + self.size * (self.rows * self.depth + self.secrets * N)
+        return SEED_BYTES + self.size * self.coefficients
+
+    @property
+    def messages(self) -> list[int]:
+        """The bytes of each message of the upload. The first starts with the seed."""
+        starts = range(0, self.coefficients, _MESSAGE)
+        return [self.size * min(_MESSAGE, self.coefficients - s) + SEED_BYTES * (not s) for s in starts]
 
     def bytes(self, columns: int, uses: int = 1) -> float:
         return self.upload_bytes / uses + columns * N * self.reply
@@ -98,23 +115,17 @@ def layouts(rows: int, inner: int, ring: int, exact: int) -> tuple[Layout, Layou
 class Owner:
     """Making one encrypts and sends M, whose words count mod 2^ring."""
 
-    def __init__(self, peer: Channel, workers: Workers, layout: Layout, matrix: Words) -> None:
+    def __init__(self, peer: Channel, workers: Workers, layout: Layout, matrix: NDArray[Any]) -> None:
         self._peer, self._workers, self._layout = peer, workers, layout
         seed, secrets = Stream().octets(SEED_BYTES), lattice.ternary(Stream(), layout.secrets)
-        shifts = (64 - layout.ring + limb * layout.limb_bits for limb in range(layout.limbs))
-        plain = np.hstack([matrix << np.uint64(shift) for shift in shifts])
-        if layout.by_rows:
-            pieces = [
-                (start, secrets, plain[:, start : start + _PUBLIC].T)
-                for start in range(0, layout.depth, _PUBLIC)
-            ]
-        else:
-            pieces = [
-                (0, secrets[rows], plain[rows]) for rows in _shares_of_work(layout.rows, workers, _PUBLIC)
-            ]
-        keys = _noisy(layout, lattice.convolve(_public(seed.tobytes(), layout, -1, 1), secrets))
-        encrypted = workers.map(partial(_encrypt, seed.tobytes(), layout), *zip(*pieces, strict=True))
-        peer.send(UPLOAD, np.concatenate([seed, keys, *encrypted]))
+        p, pieces = _public(seed.tobytes(), layout, -1, 1), _pieces(layout, matrix, secrets, workers)
+        keys = (
+            _noisy(layout, lattice.convolve(p, secrets[s : s + _PUBLIC]))
+            for s in range(0, len(secrets), _PUBLIC)
+        )
+        encrypted = workers.map(partial(_encrypt, seed.tobytes(), layout), pieces)
+        for message in _cut(itertools.chain([seed], keys, encrypted), layout.messages):
+            peer.send(UPLOAD, message)
         self._secrets = (secrets if layout.by_rows else lattice.adjoint(secrets)).astype(np.int8)
 
     def share(self, columns: int) -> Words:
@@ -134,13 +145,15 @@ class Helper:
 
     def __init__(self, peer: Channel, workers: Workers, layout: Layout) -> None:
         self._peer, self._workers, self._layout = peer, workers, layout
-        octets = peer.recv(UPLOAD, layout.upload_bytes)
-        numbers = lattice.from_bytes(octets[SEED_BYTES:], layout.size)
+        numbers = np.empty((layout.coefficients, 2), np.uint64)
+        for place, size in enumerate(layout.messages):
+            octets = peer.recv(UPLOAD, size)
+            if not place:
+                seed, octets = octets[:SEED_BYTES].tobytes(), octets[SEED_BYTES:]
+            numbers[place * _MESSAGE : (place + 1) * _MESSAGE] = lattice.from_bytes(octets, layout.size)
         keys, encrypted = np.split(numbers, [layout.secrets * N])
         encrypted = encrypted.reshape(layout.depth if layout.by_rows else layout.rows, -1, 2)
-        self._multiply = partial(
-            _multiply, octets[:SEED_BYTES].tobytes(), layout, keys.reshape(-1, N, 2), encrypted
-        )
+        self._multiply = partial(_multiply, seed, layout, keys.reshape(-1, N, 2), encrypted)
 
     def share(self, matrix: Words) -> Words:
         """The top word of this party's share of each entry, for a W whose words count mod 2^ring."""
@@ -167,8 +180,32 @@ def _noisy(layout: Layout, wide: Wide) -> lattice.Octets:
     )
 
 
-def _encrypt(seed: bytes, layout: Layout, start: int, secrets: Small, plain: Words) -> lattice.Octets:
+def _pieces(layout: Layout, matrix: NDArray[Any], secrets: Small, workers: Workers) -> Iterator[_Piece]:
+    """M once for each limb, side by side and in the top bits, a few polynomials at a time."""
+    shifts = (64 - layout.ring + np.arange(layout.limbs) * layout.limb_bits).astype(np.uint64)
+    if layout.by_rows:
+        for start in range(0, layout.depth, _PUBLIC):
+            limbs, columns = np.divmod(np.arange(start, min(start + _PUBLIC, layout.depth)), layout.inner)
+            yield start, secrets, matrix.T[columns] << shifts[limbs, None]
+    else:
+        for rows in _shares_of_work(layout.rows, workers, _PUBLIC):
+            yield 0, secrets[rows], np.hstack([matrix[rows] << shift for shift in shifts])
+
+
+def _cut(parts: Iterator[lattice.Octets], sizes: Iterable[int]) -> Iterator[lattice.Octets]:
+    """The same bytes in pieces of other sizes."""
+    held = [next(parts)]
+    for size in sizes:
+        while sum(map(len, held)) < size:
+            held.append(next(parts))
+        whole = np.concatenate(held) if len(held) > 1 else held[0]
+        held = [whole[size:]]
+        yield whole[:size]
+
+
+def _encrypt(seed: bytes, layout: Layout, piece: _Piece) -> lattice.Octets:
     """Each row of `plain` runs along the polynomials. Coefficients beyond its end are left out."""
+    start, secrets, plain = piece
     count, length = plain.shape
     public = _public(seed, layout, start, count if layout.by_rows else -(-length // N))
     masks = lattice.convolve(public, secrets)

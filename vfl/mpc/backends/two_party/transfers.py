@@ -111,6 +111,17 @@ class Transfers:
         shares: Flags = own ^ (flips & y) ^ pad ^ (chosen & masked.reshape(y.shape))
         return shares
 
+    def row_products(self, bits: Octets, rows: Flags) -> tuple[Flags, Flags]:
+        """XOR shares of each of `bits` AND a row of the peer's, and of the reverse with `rows`."""
+        (sender, receiver), (count, size) = self._ends, rows.shape
+        zeros, ones = sender.take(count, size)
+        random, pads = receiver.take(len(bits), size)
+        flips, masked = self._exchange(
+            [np.packbits(bits ^ random), (rows ^ zeros ^ ones).reshape(-1)], [-(-count // 8), pads.size]
+        )
+        given = zeros ^ rows * np.unpackbits(flips, count=count)[:, None]
+        return pads ^ masked.reshape(pads.shape) * random[:, None], given
+
     def offer(self, tables: Entries, places: Entries) -> None:
         """Lets the peer read one entry of each table, which is a row.
 

@@ -1,0 +1,81 @@
+"""One party's training on shares, from its binned rows to what its folder keeps."""
+
+from collections.abc import Callable
+
+from parties.errors import InputError
+from parties.net import Roster
+from vfl.mpc.backends import backend_for
+from vfl.mpc.integers import WHOLE
+from vfl.runtime.loop import EpochTracker, run_epochs
+from vfl.runtime.session import TrainingSession
+from vfl.trees.bins import Tensors
+from vfl.trees.boosting import Data, validation_metrics
+from vfl.trees.objective import LabelledRows
+from vfl.trees.shared.boosting import SharedBooster
+from vfl.trees.shared.gradients import check_weights
+from vfl.trees.shared.opening import open_importance, open_splits
+from vfl.trees.shared.shapes import MAX_DEPTH, MAX_PENALTY, MAX_TREES, Outline, agree_shapes
+from vfl.trees.terms import BoostTerms
+
+
+def check(terms: BoostTerms, roster: Roster) -> None:
+    level = terms.level.name
+    if terms.early_stopping:
+        raise InputError(
+            f"{level} opens no loss in training, so it cannot stop early: when it stopped would tell of the "
+            "labels. Set epochs, or use P2."
+        )
+    if terms.goss:
+        raise InputError(
+            f"goss samples rows by their gradients, which {level} hides: "
+            "the sample would tell of the labels. "
+            "Remove it, or use P2."
+        )
+    if terms.level.tunes_optimizer:
+        raise InputError("A level's momentum is for networks, and SecureBoost has no use for it. Remove it.")
+    for name, value, most in (
+        ("epochs", terms.rounds, MAX_TREES),
+        ("max_depth", terms.max_depth, MAX_DEPTH),
+        ("l1", terms.l1, MAX_PENALTY),
+        ("l2", terms.l2, MAX_PENALTY),
+    ):
+        if value > most:
+            raise InputError(f"At {level}, {name} can be {most:,} at most. Lower it, or use P2.")
+    backend_for(roster).check(level)
+
+
+def train(
+    session: TrainingSession,
+    terms: BoostTerms,
+    data: Data,
+    labels: tuple[LabelledRows, LabelledRows] | None,
+    tracker: EpochTracker,
+    show: Callable[[int], None],
+) -> tuple[Tensors, dict[str, object]]:
+    """This party's part of the model, and further keys of its report. Only the active party has `labels`."""
+    net, (training, validation) = session.net, labels or (None, None)
+    if training:
+        check_weights(training)
+    own = Outline(
+        (len(data.columns),), bool(data.columns.directions.any()), training.loss.classes if training else 0
+    )
+    details: dict[str, object] = {}
+    with net.phase("prepare"):
+        shapes = agree_shapes(net, terms, data.training_rows, own)
+    with session.stage("train"):
+        mpc = backend_for(net.roster).open(net, session.workers, WHOLE)
+        booster = SharedBooster(mpc, shapes, data, training)
+        run_epochs(booster, tracker, show)
+        forest, gains = booster.forest(), booster.gains
+        del booster  # and with it the encrypted candidates
+        if terms.level.opens_final_weights:
+            if importance := open_importance(mpc, shapes, forest, gains):
+                details["importance"] = importance
+            forest = open_splits(mpc, forest)
+        # The one time that validation predictions are opened.
+        scores = forest.scores(mpc, data.x[data.training_rows :], validation.loss if validation else None)
+        mpc.close()
+    if validation and scores is not None and len(scores):
+        tracker.scores = scores
+        tracker.history[-1] |= validation_metrics(validation, scores)
+    return forest.tensors(), details
