@@ -140,8 +140,8 @@ def test_the_first_format_still_reads(tmp_path):
     found, expected = model.predict(tables, fallback=True), pd.read_csv(FIXTURE / "scores.csv")
     assert found["status"].tolist() == expected["status"].tolist()
     np.testing.assert_allclose(found["p_yes"], expected["p_yes"], rtol=1e-12)
-    model.parts_["telco"] = dataclasses.replace(model.part("telco"), model={"format": 3})
-    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
+    model.parts_["telco"] = dataclasses.replace(model.part("telco"), model={"format": 4})
+    with pytest.raises(InputError, match=r"format 4.*Upgrade"):
         model.predict(tables)
 
 

@@ -10,7 +10,7 @@ from vfl.estimators.base import Estimator
 from vfl.estimators.parameters import Settings
 from vfl.plan.level import Level
 from vfl.plan.options import OptionTable, build
-from vfl.trees.terms import DEFAULTS, SHARED_DEFAULTS, BoostTerms, Goss
+from vfl.trees.terms import DEFAULTS, SHARED_CANDIDATES, SHARED_DEFAULTS, BoostTerms, Goss
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,9 @@ class SecureBoost(Estimator):
         learning_rate: shrinks every leaf's value; by default 0.15, or 0.3 on shares.
         max_depth: the most splits from a root to a leaf; by default 6, or 4 on shares.
         max_bins: the most bins of a numeric column, beside one for its missing values; by default 255, or
-            16 on shares.
+            64 on shares.
+        max_candidates: on shares, where each costs time and bytes, the splits that a node compares. Columns
+            get fewer bins to fit, but keep 15 splits each. By default 360, or no limit if max_bins is given.
         min_node_size: the fewest sampled rows in a node. Every party enforces it.
         min_gain: the least fall in the loss for which a node is split, in units of the gradients' noise:
             a random split gains about 0.5. Noise is Σg² / Σh, which is near 1 for two classes.
@@ -73,6 +75,7 @@ class SecureBoost(Estimator):
         learning_rate: float | None = None,
         max_depth: int | None = None,
         max_bins: int | None = None,
+        max_candidates: int | None = None,
         min_node_size: int = 20,
         min_gain: float = 2.0,
         l2: float = 10.0,
@@ -105,6 +108,12 @@ class SecureBoost(Estimator):
             goss = Goss() if goss else None
         if not isinstance(goss, Goss | None):
             raise InputError(f"goss is {goss!r}. Give true, or its keys: goss = {{top = 0.2, rest = 0.1}}.")
+        if (
+            settings["level"].on_shares
+            and settings["max_bins"] is None
+            and settings["max_candidates"] is None
+        ):
+            settings["max_candidates"] = SHARED_CANDIDATES
         defaults = SHARED_DEFAULTS if settings["level"].on_shares else DEFAULTS
         return (
             settings

@@ -10,9 +10,10 @@ from vfl.plan.options import Count, Fraction, NonNegative, Option
 from vfl.plan.terms import Terms
 
 DEFAULT_ROUNDS, SHARED_ROUNDS = 100, 40
-# The defaults that depend on the level. On shares a tree is grown full, and every bin of it costs.
+# The defaults that depend on the level. On shares a tree is grown full, and every node of it costs.
 DEFAULTS = {"learning_rate": 0.15, "max_depth": 6, "max_bins": 255}
-SHARED_DEFAULTS = {"learning_rate": 0.3, "max_depth": 4, "max_bins": 16}
+SHARED_DEFAULTS = {"learning_rate": 0.3, "max_depth": 4, "max_bins": 64}
+SHARED_CANDIDATES = 360  # by default, unless max_bins is given
 MAX_BINS = 255  # and one for missing values, so that a bin is a byte
 _LEAST_SAMPLE = 2_000  # by default; fewer rows are cheap enough to use all
 
@@ -47,6 +48,7 @@ class BoostTerms(Terms):
     learning_rate: Fraction = 0.15
     max_depth: Annotated[int, Field(ge=1, le=12)] = 6
     max_bins: Annotated[int, Field(ge=2, le=MAX_BINS)] = MAX_BINS
+    max_candidates: Count | None = None
     min_node_size: Count = 20
     min_gain: NonNegative = 2.0
     l2: NonNegative = 10.0

@@ -1,7 +1,7 @@
 """The splits that a party offers to the search. Only their number is known to the others.
 
-A party has max_bins - 1 for each of its columns. What a column of few values leaves over goes to those with
-many categories or with missing values, and the rest is filled with splits that send every row right.
+A party has a fixed number for each of its columns. What a column of few values leaves over goes to the
+others, and the rest is filled with splits that send every row right.
 """
 
 import numpy as np
@@ -35,14 +35,24 @@ def _categories(counts: Ints) -> list[tuple[Flags, bool]]:
 
 
 def _thresholds(counts: Ints, direction: int) -> list[tuple[Flags, bool]]:
-    """Missing values go alone; then to alternate sides of the thresholds; then to the other sides.
+    """From the median to ever finer ones, so that the first few are evenly spread.
 
-    Where training saw none, they join the larger side.
+    Missing values go alone; then to alternate sides of the thresholds; then to the other sides. Where
+    training saw none, they join the larger side.
     """
     bins, offers = np.arange(len(counts)), [(np.arange(len(counts)) == len(counts) - 1, False)]
     for turn in range(2 if counts[-1] else 1):
-        for cut in range(len(counts) - 2):
+        for place, cut in enumerate(_coarse_to_fine(len(counts) - 2)):
             left = bins > cut if direction < 0 else bins <= cut
-            left[-1] = (cut + turn) % 2 if counts[-1] else 2 * counts[left].sum() > counts.sum()
+            left[-1] = (place + turn) % 2 if counts[-1] else 2 * counts[left].sum() > counts.sum()
             offers.append((left, direction != 0))
     return offers if counts[-1] else offers[1:]
+
+
+def _coarse_to_fine(count: int) -> list[int]:
+    spans, order = [range(count)], []
+    for span in spans:
+        if span:
+            order.append(span[middle := len(span) // 2])
+            spans += [span[:middle], span[middle + 1 :]]
+    return order

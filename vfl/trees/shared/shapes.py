@@ -19,6 +19,7 @@ WEIGHT_BITS, GRADIENT_BITS, VALUE_BITS = 4, 8, 10
 LEAF_BITS = 12  # in all, so that a leaf's value lies within ±2
 HEAVIEST = 1024  # row, with its class's weight, over the mean
 FARTHEST_START = 8
+LEAST_CANDIDATES = 15  # for each column, whatever max_candidates is
 
 MAX_ROWS = 500_000
 MAX_CLASSES = 16
@@ -62,7 +63,10 @@ class Shapes:
     @property
     def widths(self) -> list[int]:
         """Each holder's number of candidate splits, which its values have no say in."""
-        return [columns * (self.terms.max_bins - 1) for columns in self.outline.columns]
+        each, most = self.terms.max_bins - 1, self.terms.max_candidates
+        if most:
+            each = min(each, max(LEAST_CANDIDATES, most // max(1, sum(self.outline.columns))))
+        return [each * columns for columns in self.outline.columns]
 
     @property
     def candidates(self) -> int:
@@ -98,7 +102,7 @@ class Shapes:
             )
         if not wide:
             raise InputError("No party has a column that a tree could split. Add one.")
-        fewer = "Lower max_bins, or bring fewer columns"
+        fewer = "Lower max_bins or max_candidates, or bring fewer columns"
         for what, size, most, remedy in (
             ("training rows", self.rows, MAX_ROWS, "Bring fewer"),
             (
