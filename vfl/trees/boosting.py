@@ -192,7 +192,7 @@ class PassiveBooster(Learner):
 
 
 def validation_metrics(rows: LabelledRows, scores: Scores) -> Metrics:
-    loss = float(np.mean(rows.weights * rows.loss.of_scores(scores, rows.y)))
+    loss = rows.loss.mean_of_scores(scores, rows.y, rows.weights)
     return {"validation_loss": loss} | measure(rows.target, rows.y, scores, rows.row_weights)
 
 
