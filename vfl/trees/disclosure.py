@@ -36,7 +36,7 @@ def _facts(terms: BoostTerms, roster: Roster) -> list[Fact]:
 
 def _summary(terms: BoostTerms, roster: Roster) -> list[Fact]:
     passives = names(roster.passives)
-    closed = 'level = "P3" or "P4" closes that.'
+    closed = 'No setting at this level closes that; level = "P4" does.'
     labels = (
         f"From which rows share a node and a few known labels, {passives} can guess the other labels about "
         f"as well as the model predicts them, or better. {closed}"
