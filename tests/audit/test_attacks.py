@@ -12,6 +12,8 @@ import vfl
 from tests.tables import frames, parties_of
 from vfl.audit import Knowledge, examine
 from vfl.audit.attacks.equations import Equations
+from vfl.audit.attacks.inversion import Inversion
+from vfl.audit.attacks.trajectory import WeightTrajectory
 from vfl.audit.derived import Study
 from vfl.audit.networks import attack_features
 from vfl.audit.recording import Recorder
@@ -301,7 +303,7 @@ def test_credit_leaks_as_documented(make_job):
     assert 0.55 <= max(finding.score for finding in at_p2.values()) <= 0.80
     assert study.attack(study.at_p2, ["stand-in head"], Knowledge())["stand-in head"].score >= 0.85
     telco = study.model.kept_["telco"]["recording"]
-    found = attack_features(study.victim.view, telco, 18, Knowledge(), "inversion".__eq__)
+    found = attack_features(study.victim.view, telco, 18, Knowledge(), [Inversion()])
     assert found[1].score >= 0.8
-    found = attack_features(study.victim.view, telco, 18, NO_ROWS, "weight trajectory".__eq__)
+    found = attack_features(study.victim.view, telco, 18, NO_ROWS, [WeightTrajectory()])
     assert found[1].score >= 0.9

@@ -2,9 +2,11 @@
 
 import copy
 import dataclasses
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,14 @@ from parties.errors import DivergedError, InputError, suggest
 from parties.party import ActiveParty, Dealer, Holder, Party, PassiveParty
 from parties.runners.local import LocalRunner
 from vfl.audit import Audit, Scope, examine
-from vfl.audit.family import family_of
+from vfl.audit.attack import AttackError
+from vfl.audit.family import Family, family_of
+from vfl.audit.report.page import page
 from vfl.defenses import Defense, resolve
 from vfl.estimators.base import Estimator
 from vfl.estimators.networks import SplitVFL
 from vfl.plan.level import Level, built_in_levels, levels_where
+from vfl.review.pages import check_folder, write_report
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,11 @@ class Comparison:
         frame.attrs["refused"] = self.refused
         return frame
 
+    def save(self, folder: str | os.PathLike[str], job: str) -> str:
+        """Writes levels.html and levels.json, for a job of this name. Returns a sentence that says so."""
+        text = page("What each level costs, and what it leaks", job, self.audits, self.refused)
+        return write_report(Path(folder), "levels", self.to_json(), text)
+
     def to_json(self) -> dict[str, object]:
         found = {audit.name: audit.to_json() for audit in self.audits}
         return {
@@ -49,15 +59,22 @@ def compare(
     estimator: Estimator | None = None,
     parties: Iterable[Party] = (),
     levels: Sequence[str] | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
     **scope: Any,
 ) -> pd.DataFrame:
     """A row for each level. With no estimator it runs the bundled job. Keywords: `vfl.audit.Scope`.
 
     Whatever a level cannot take, such as a defence, is turned off there, with a warning and a note.
+    `attrs["refused"]` says why any level cannot run the model. The page and the JSON go to the folder `out`.
     """
     if estimator is None:
         estimator, parties = bundled()
+    if out is not None:
+        check_folder(Path(out))
     comparison = examine_levels(estimator, parties, levels, **scope)
+    if out is not None:
+        comparison.save(out, type(estimator).__name__)
     for change in comparison.changes:
         warnings.warn(change, stacklevel=2)
     return comparison.frame()
@@ -73,27 +90,40 @@ def examine_levels(
     family, parties = family_of(estimator), list(parties)
     Scope(**scope).check(family.ATTACKS)
     own = estimator.terms().level.name
-    known = family.LEVELS if own in built_in_levels() else (*family.LEVELS, own)
+    known = list(dict.fromkeys([*built_in_levels(), own]))
     result = Comparison(_chosen(known, levels), [], {})
+    faults: list[str] = []
     for name in result.levels:
         announce(name)
-        model, taking_part, notes = _at_level(estimator, parties, name)
         try:
+            model, taking_part, notes = _at_level(estimator, parties, name)
+            _check_declared(family, name, own)
             audit = _examine(model, taking_part, **scope)
+        except AttackError:
+            raise
         except InputError as error:
             if not (result.audits or isinstance(error, _UnfitError | DivergedError)):
-                raise  # most likely the data, which no other level would read either
+                if str(error) in faults:
+                    raise  # two levels agree, so it is the data
+                faults.append(str(error))
             result.refused[name] = str(error)
         else:
             result.audits.append(dataclasses.replace(audit, notes=notes + audit.notes))
             result.changes.extend(f"{name}: {note}" for note in notes)
     if not result.audits:
-        raise InputError(next(iter(result.refused.values())))
+        raise InputError([*faults, *result.refused.values()][0])
     return result
 
 
 class _UnfitError(InputError):
     """The level cannot run the job, whatever the data."""
+
+
+def _check_declared(family: Family, name: str, own: str) -> None:
+    """An audit that was written for release 0.1.0 lists its levels, and may rely on that."""
+    is_ours = getattr(family, "__name__", "").startswith("vfl.")
+    if not is_ours and name not in (own, *getattr(family, "LEVELS", [name])):
+        raise _UnfitError(f"The audit of this model does not list {name} among its LEVELS.")
 
 
 def _examine(estimator: Estimator, parties: list[Party], **scope: Any) -> Audit:
@@ -114,7 +144,7 @@ def _chosen(known: Sequence[str], asked: Sequence[str] | None) -> list[str]:
     names = list(known) if asked is None else asked.split(",") if isinstance(asked, str) else list(asked)
     for name in names or [""]:
         if name.strip().casefold() not in spelt:
-            raise InputError(f'This model has no level "{name}". {suggest(name, known)}')
+            raise InputError(f'There is no level "{name}" to compare. {suggest(name, known)}')
     return list(dict.fromkeys(spelt[name.strip().casefold()] for name in names))
 
 
@@ -165,12 +195,14 @@ def _level(own: Level, name: str) -> Level:
 
 
 def _check(estimator: Estimator, parties: list[Party]) -> None:
-    terms, roster = estimator.terms(), LocalRunner().roster({party.name: party.role for party in parties})
-    for party in (party for party in parties if isinstance(party, Holder)):
-        try:
+    """Asks the model whether it can run at its level."""
+    roster = LocalRunner().roster({party.name: party.role for party in parties})
+    try:
+        terms = estimator.terms()
+        for party in (party for party in parties if isinstance(party, Holder)):
             estimator.load_family().check(terms, roster, party, estimator.modules_for(party.name, roster))
-        except InputError as error:
-            raise _UnfitError(str(error)) from None
+    except InputError as error:
+        raise _UnfitError(str(error)) from None
 
 
 def bundled(rows: int = 6000) -> tuple[Estimator, list[Party]]:

@@ -10,7 +10,7 @@ from parties.errors import InputError
 from parties.party import Party
 from vfl.audit.findings import Finding
 from vfl.audit.knowledge import Knowledge
-from vfl.audit.networks import attack_labels
+from vfl.audit.networks import BUILT_IN, attack_labels
 from vfl.audit.recording import Recorder, Recording
 from vfl.audit.view import AttackerView
 from vfl.estimators.base import Estimator
@@ -38,5 +38,5 @@ class Study:
         return self.at_p1.as_at_p2()
 
     def attack(self, view: AttackerView, names: Sequence[str], knowledge: Knowledge) -> dict[str, Finding]:
-        findings = attack_labels(view, self.victim, knowledge, names.__contains__)
+        findings = attack_labels(view, self.victim, knowledge, [a for a in BUILT_IN if a.name in names])
         return {finding.attack.name: finding for finding in findings}

@@ -2,76 +2,39 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from parties.errors import InputError, suggest
-from parties.party import Party
-from parties.runners import Runner, Threads
-from parties.runners.local import LocalRunner
-from vfl.audit.family import family_of
-from vfl.audit.findings import Finding, Secret, strongest
-from vfl.audit.knowledge import Knowledge
-from vfl.audit.trial import Trial
+from parties.party import Holder, Party
+from parties.runners import Threads
+from vfl.audit import any_model
+from vfl.audit.attack import heading
+from vfl.audit.family import Family, family_of
+from vfl.audit.findings import Finding, Interval, Secret, strongest
+from vfl.audit.intervals import CONFIDENCE, interval, mean_findings, means
+from vfl.audit.scope import Scope
+from vfl.audit.trial import Examined, Trial
 from vfl.audit.usage import Measured
 from vfl.estimators.base import Estimator
 from vfl.plan.disclosure import Disclosure
-from vfl.plan.link import Link
 from vfl.plan.options import to_json
 
-FEWEST_ROWS = 50
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scope:
-    """How an audit is run.
-
-    Args:
-        knowledge: what attackers know beside their view.
-        rows: about how many training rows to attack, in whole batches.
-        attacks: the names of those to try; all by default.
-        skip: the names of those to leave out. The backdoor costs a second training.
-        link: the link for which time is estimated.
-        runner: `Threads()` by default. Only `Processes()` can tell each party's peak memory.
-    """
-
-    knowledge: Knowledge = Knowledge()  # noqa: RUF009  (frozen)
-    rows: int = 6000
-    attacks: Sequence[str] | None = None
-    skip: Sequence[str] = ()
-    link: Link = Link()  # noqa: RUF009
-    runner: Runner | None = None
-    progress: bool | None = None
-
-    def check(self, names: Sequence[str]) -> None:
-        if not isinstance(self.rows, int) or self.rows < FEWEST_ROWS:
-            raise InputError(
-                f"rows = {self.rows!r} is too few to score an attack on. Give {FEWEST_ROWS} or more."
-            )
-        if self.runner is not None and not isinstance(self.runner, LocalRunner):
-            raise InputError(
-                "An audit needs every party's data on this machine. Use Threads() or Processes()."
-            )
-        for name in (*(self.attacks or ()), *self.skip):
-            if _spelt(name) not in map(_spelt, names):
-                raise InputError(f'There is no attack "{name}" on this model. {suggest(name, names)}')
-
-    def wanted(self, name: str) -> bool:
-        asked = self.attacks is None or _spelt(name) in map(_spelt, self.attacks)
-        return asked and _spelt(name) not in map(_spelt, self.skip)
-
-
-def _spelt(name: str) -> str:
-    """On a command line, hyphens stand for spaces."""
-    return str(name).replace("-", " ")
+_SHARES = ("auc", "accuracy", "r2", "ks")  # metrics that cannot exceed 1
+_HEADLINES: dict[str, Secret] = {
+    "label_auc": "labels",
+    "feature_r2": "features",
+    "backdoor_success": "integrity",
+}
 
 
 @dataclass(frozen=True)
 class Audit:
-    """One training, with its cost and what it leaked."""
+    """One training, with its cost and what it leaked; or the mean of several, which are its `runs`."""
 
     name: str  # the level, or the point of a sweep
     active: str
@@ -84,6 +47,7 @@ class Audit:
     dealer: bool = False  # the run rested on one
     shows_active_embeddings: bool = False  # to the passive parties
     tagline: str = ""  # of the level
+    runs: Sequence["Audit"] = ()  # one for each seed, where there are several
 
     def strongest(self, secret: Secret) -> Finding | None:
         """For features, among the active party's attacks: those on its own features are only listed."""
@@ -105,13 +69,34 @@ class Audit:
             "embeddings_read": read and read.rows,
         }
 
+    @cached_property
+    def intervals(self) -> dict[str, Interval]:
+        """Of the means over seeds, under the keys of `summary`, and `baseline_<metric>`."""
+        if not self.runs:
+            return {}
+        rows = [run._measures() | _prefixed("baseline_", run.report["baseline"]) for run in self.runs]
+        found = {
+            key: interval((row.get(key) for row in rows), 1.0 if key.endswith(_SHARES) else math.inf)
+            for key in rows[0]
+        }
+        for key, secret in _HEADLINES.items():
+            found[key] = finding.interval if (finding := self.strongest(secret)) else None
+        return {key: ends for key, ends in found.items() if ends}
+
     def frame(self) -> pd.DataFrame:
         """A row for each attack by each party. `score` is missing where the attack was not tried."""
         columns = ["secret", "attack", "attacker", "victim", "score", "floor", "rows", "accuracy"]
-        return pd.DataFrame([_row(finding) for finding in self.findings], columns=columns)
+        rows = [_row(finding) | _ends("score", finding.interval) for finding in self.findings]
+        return pd.DataFrame(rows, columns=columns + ["score_low", "score_high"] * bool(self.runs))
 
     def summary(self) -> dict[str, Any]:
-        """One flat row: quality, cost and leakage."""
+        """One flat row: quality, cost and leakage. Over seeds, each mean also has a `_low` and a `_high`."""
+        row: dict[str, Any] = {}
+        for key, value in (self._measures() | self.leakage).items():
+            row |= {key: value, **_ends(key, self.intervals.get(key))}
+        return row
+
+    def _measures(self) -> dict[str, Any]:
         report = self.report
         return {
             **report["metrics"],
@@ -120,16 +105,27 @@ class Audit:
             "bytes": sum(report["bytes_sent"].values()),
             "rounds": report["rounds"],
             "peak_bytes": max(report["peak_bytes"].values(), default=None),
-            **self.leakage,
         }
 
     def to_json(self) -> dict[str, object]:
-        return self.report | {
+        found = self.report | {
             "leakage": self.leakage,
             "knowledge": to_json(self.scope.knowledge),
             "attacks": [_row(finding) | {"columns": finding.columns} for finding in self.findings],
             "notes": self.notes,
         }
+        if self.runs:
+            found["confidence"], found["intervals"] = CONFIDENCE, self.intervals
+            found["seeds"] = [{"seed": seed, **run.summary()} for seed, run in enumerate(self.runs)]
+        return found
+
+
+def _ends(key: str, ends: Interval | None) -> dict[str, float]:
+    return {f"{key}_low": ends[0], f"{key}_high": ends[1]} if ends else {}
+
+
+def _prefixed(prefix: str, table: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + key: value for key, value in table.items()}
 
 
 def _row(finding: Finding) -> dict[str, object]:
@@ -140,11 +136,16 @@ def examine(estimator: Estimator, parties: Iterable[Party], **scope: Any) -> Aud
     """Trains a copy of the estimator and attacks each party's view. The keywords are those of `Scope`."""
     settings, family, parties = Scope(**scope), family_of(estimator), list(parties)
     settings.check(family.ATTACKS)
+    runs = [_examine(family, estimator, parties, settings, seed) for seed in range(settings.seeds)]
+    return runs[0] if len(runs) == 1 else _mean(runs, _splits(estimator, parties))
+
+
+def _examine(family: Family, estimator: Estimator, parties: list[Party], settings: Scope, seed: int) -> Audit:
     runner = Measured(settings.runner or Threads())
-    trial = Trial(
-        estimator, parties, runner, settings.knowledge, settings.rows, settings.wanted, settings.progress
-    )
-    examined = family.examine(trial)
+    own = [attack for attack in settings.own(family.ATTACKS) if not settings.skips(attack.name)]
+    given = settings.knowledge, settings.rows, settings.wanted, settings.progress, own, seed
+    trial = Trial(estimator, parties, runner, *given)
+    examined = _with_own_attacks(family.examine(trial), trial)
     model = examined.model
     report: dict[str, Any] = copy.deepcopy(model.report_) | runner.report(
         settings.link, sum(model.report_["seconds"].values())
@@ -169,6 +170,43 @@ def examine(estimator: Estimator, parties: Iterable[Party], **scope: Any) -> Aud
         shows_active_embeddings=level.shows_labels,
         tagline=level.tagline,
     )
+
+
+def _with_own_attacks(examined: Examined, trial: Trial) -> Examined:
+    """A user's attacks that the model's own audit did not run get the recorded messages, or a note."""
+    findings, model = list(examined.findings), examined.model
+    left = [attack for attack in trial.attacks(()) if all(f.attack != heading(attack) for f in findings)]
+    if left and any_model.is_recorded(model):
+        there = {(f.attack, f.attacker, f.victim) for f in findings}
+        found = any_model.attack_recorded(model, trial, left)
+        findings += [f for f in found if (f.attack, f.attacker, f.victim) not in there]
+    notes = [
+        f'The attack "{attack.name}" was not tried, since the audit of this model cannot give it a view.'
+        for attack in left
+        if all(finding.attack != heading(attack) for finding in findings)
+    ]
+    return dataclasses.replace(examined, findings=findings, notes=[*examined.notes, *notes])
+
+
+def _splits(estimator: Estimator, parties: list[Party]) -> list[str]:
+    """A note, where seeds cannot hold out other rows."""
+    specs = [party.spec for party in parties if isinstance(party, Holder)]
+    if any(spec.validation_column is not None or spec.validation_from is not None for spec in specs):
+        return ["The job chooses its validation rows, so all seeds have the same ones."]
+    return [] if estimator.terms().validation_fraction else ["No row is held out, so all seeds train on all."]
+
+
+def _mean(runs: list[Audit], notes: list[str]) -> Audit:
+    """What is not averaged, such as the disclosure, is the first run's: that of the job itself."""
+    first, reports = runs[0], [run.report for run in runs]
+    averaged = ("metrics", "baseline", "seconds", "bytes_sent", "peak_bytes", "link")
+    report = first.report | {key: means([each[key] for each in reports]) for key in averaged}
+    report |= means([{key: each[key] for key in ("rounds", "epochs")} for each in reports])
+    notes = notes + first.notes
+    for seed, run in enumerate(runs):
+        notes += [f"Seed {seed}: {note}" for note in run.notes if note not in first.notes]
+    findings = mean_findings(run.findings for run in runs)
+    return dataclasses.replace(first, report=report, findings=findings, notes=notes, runs=runs)
 
 
 def audit(estimator: Estimator, parties: Iterable[Party], **scope: Any) -> pd.DataFrame:

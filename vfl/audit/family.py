@@ -12,9 +12,11 @@ from vfl.runtime.family import ScoresJointly
 
 
 class Family(Protocol):
-    """The audit of one kind of model: a module with these names."""
+    """The audit of one kind of model: a module with these names.
 
-    LEVELS: tuple[str, ...]  # that the benchmark runs
+    It need not run a user's own attacks (`Trial.own`). Those that it leaves get the recorded messages.
+    """
+
     ATTACKS: tuple[str, ...]  # the names that can be asked for
 
     def examine(self, trial: Trial) -> Examined: ...

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
 
-Secret = Literal["labels", "features", "embeddings", "integrity"]
+from vfl.audit.attack import Attack, Secret
+
+__all__ = ["SIDE_KNOWLEDGE", "Attack", "Finding", "Interval", "Secret", "strongest"]
+
+Interval = tuple[float, float]
 SIDE_KNOWLEDGE = "side knowledge"  # the name of the attacks that read no message
-
-
-@dataclass(frozen=True)
-class Attack:
-    name: str
-    secret: Secret
-    description: str  # one sentence, for a reader who knows no machine learning
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,7 @@ class Finding:
     rows: int  # that were scored
     accuracy: float | None = None  # where there are more than two classes
     columns: dict[str, float] = field(default_factory=dict)  # each feature's R²
+    interval: Interval | None = None  # of the score, where that is a mean over seeds
 
 
 def strongest(findings: Iterable[Finding], secret: Secret, attacker: str | None = None) -> Finding | None:

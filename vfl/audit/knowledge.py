@@ -41,10 +41,11 @@ class Knowledge(Option):
 
 @dataclass(frozen=True)
 class Known:
-    """Some rows' secret, shaped as a guess is."""
+    """The secret of a few rows: their numbers among the attacked ones, and values shaped as a guess is."""
 
     rows: Rows
     values: Floats
+    victim: str = ""  # whose secret it is
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,7 +57,7 @@ class Known:
     def within(self, rows: Rows) -> "Known":
         """Those among `rows` (which ascend), numbered by their place there."""
         inside = np.isin(self.rows, rows)
-        return Known(np.searchsorted(rows, self.rows[inside]), self.values[inside])
+        return Known(np.searchsorted(rows, self.rows[inside]), self.values[inside], self.victim)
 
 
 def draw(rows: Rows, count: int) -> Rows:

@@ -1,13 +1,13 @@
 """The audit of splitVFL and aggVFL: see `vfl.audit.family`."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from parties.runners import Threads
+from vfl.audit.attack import Attack, guesses_of, heading, on
 from vfl.audit.attacks import (
     backdoor,
     batch,
@@ -19,49 +19,41 @@ from vfl.audit.attacks import (
     stand_in,
     trajectory,
 )
-from vfl.audit.findings import Attack, Finding
+from vfl.audit.findings import Finding
 from vfl.audit.knowledge import Guess, Knowledge, Known, Rows
 from vfl.audit.recording import Recorder, Recording
 from vfl.audit.scoring import FeatureCase, LabelCase, read_rows
 from vfl.audit.trial import Examined, Trial
 from vfl.audit.view import AttackerView
 from vfl.estimators.base import Estimator
-from vfl.plan.level import Level, built_in_levels
+from vfl.plan.level import Level
 from vfl.plan.terms import NetworkTerms
 
-Attacks = Mapping[Attack, Callable[[AttackerView, Known], list[Guess]]]
-
-ON_LABELS: Attacks = {
-    direct.READING: partial(direct.on_messages, direct.by_value),
-    direct.SIGN: partial(direct.on_messages, direct.by_sign),
-    direct.NORM: direct.norm,
-    direct.DIRECTION: partial(direct.on_messages, direct.by_direction),
-    batch.LEAST_SQUARES: batch.least_squares,
-    batch.MATCHING: batch.gradient_matching,
-    stand_in.STAND_IN: stand_in.stand_in_head,
-    completion.COMPLETION: completion.completion,
-}
-ON_EMBEDDINGS: Attacks = {
-    inversion.INVERSION: inversion.inversion,
-    trajectory.TRAJECTORY: trajectory.trajectory,
-}
-ON_PREDICTIONS: Attacks = {
-    predictions.SOLVING: predictions.equation_solving,
-    predictions.GENERATIVE: predictions.generative,
-}
-
-LEVELS = tuple(built_in_levels())
-ATTACKS = tuple(
-    attack.name
-    for attack in (*ON_LABELS, *ON_EMBEDDINGS, *ON_PREDICTIONS, kinks.DIFFERENCES, backdoor.BACKDOOR)
+BUILT_IN = (
+    direct.Reading(),
+    direct.Sign(),
+    direct.Norm(),
+    direct.Direction(),
+    batch.LeastSquares(),
+    batch.GradientMatching(),
+    STAND_IN := stand_in.StandInHead(),
+    completion.ModelCompletion(),
+    inversion.Inversion(),
+    trajectory.WeightTrajectory(),
+    predictions.EquationSolving(),
+    predictions.Generative(),
+    kinks.GradientDifferences(),
+    backdoor.Backdoor(),
 )
+ATTACKS = tuple(attack.name for attack in BUILT_IN)
 
 
 def examine(trial: Trial) -> Examined:
-    methods = cast(NetworkTerms, trial.estimator.terms()).methods
+    methods, attacks = cast(NetworkTerms, trial.estimator.terms()).methods, trial.attacks(BUILT_IN)
     roster = trial.runner.roster({party.name: party.role for party in trial.parties})
-    probe = [backdoor.Backdoor(attacker=roster.passives[0])] if trial.wanted(backdoor.BACKDOOR.name) else []
-    model = trial.fit(methods=[*methods, Recorder(rows=trial.rows), *probe])
+    backdoors = [attack for attack in attacks if isinstance(attack, backdoor.Backdoor)]
+    probes = [backdoor.planting(attack, roster.passives[0]) for attack in backdoors]
+    model = trial.fit(methods=[*methods, Recorder(rows=trial.rows), *probes])
     recordings: dict[str, Recording] = {name: kept.pop("recording") for name, kept in model.kept_.items()}
     active, passives = recordings[roster.active], [recordings[name] for name in roster.passives]
     # Under the masked sum the active party sees one bottom, as wide as all the passive parties' together.
@@ -69,20 +61,19 @@ def examine(trial: Trial) -> Examined:
     findings = []
     for name, passive in zip(roster.passives, passives, strict=True):
         folds = [kept["recording"] for kept in model.kept_[name].get("trials", ())]
-        findings += attack_labels(passive.view, active, trial.knowledge, trial.wanted, folds)
+        findings += attack_labels(passive.view, active, trial.knowledge, attacks, folds)
     for passive in passives:
         features = sum(len(each.columns) for each in (passives if joint else [passive]))
-        findings += attack_features(active.view, passive, features, trial.knowledge, trial.wanted)
+        findings += attack_features(active.view, passive, features, trial.knowledge, attacks)
     for passive in passives if active.columns else []:
-        findings += attack_features(passive.view, active, len(active.columns), trial.knowledge, trial.wanted)
-    if trial.wanted(kinks.DIFFERENCES.name):
-        findings += attack_rows(active.view, [passive.view for passive in passives])
-    if probe:
-        findings.append(_backdoor(trial, model, passives[0].view, active))
+        findings += attack_features(passive.view, active, len(active.columns), trial.knowledge, attacks)
+    for attack in on("embeddings", attacks):
+        findings += attack_rows(attack, active.view, [passive.view for passive in passives])
+    findings += [_backdoor(attack, trial, model, passives[0].view, active) for attack in backdoors]
     notes = [
         f'"{f.attacker}" read the embeddings of {f.rows:,} single rows of "{f.victim}", at R² {f.score:.2f}.'
         for f in findings
-        if f.attack == kinks.DIFFERENCES and f.rows
+        if f.attack.secret == "embeddings" and f.rows
     ]
     return Examined(model, findings, notes + _notes(model, recordings), _sees(model.terms_.level))
 
@@ -114,14 +105,14 @@ def attack_labels(
     attacker: AttackerView,
     victim: Recording,
     knowledge: Knowledge,
-    wanted: Callable[[str], bool],
+    attacks: Sequence[Attack],
     folds: Sequence[Recording] = (),
 ) -> list[Finding]:
-    if not any(wanted(attack.name) for attack in ON_LABELS):
+    if not (attacks := on("labels", attacks)):
         return []
     case = label_case(attacker, victim, knowledge)
-    evidence = _run(ON_LABELS, wanted, attacker, case.known)
-    if folds and (guesses := evidence.get(stand_in.STAND_IN)):
+    evidence = case.evidence(attacks, attacker)
+    if folds and (guesses := evidence.get(STAND_IN)):
         guesses += _over_folds(guesses, folds, victim.common, case.known)
     return case.findings(evidence)
 
@@ -132,7 +123,7 @@ def _over_folds(guesses: list[Guess], folds: Sequence[Recording], common: Rows, 
     for fold in folds:
         _, places, own = np.intersect1d(common, fold.common, return_indices=True)
         told = known.within(places)
-        if len(told) and (found := stand_in.stand_in_head(fold.view, Known(own[told.rows], told.values))):
+        if len(told) and (found := STAND_IN.guess(fold.view, Known(own[told.rows], told.values))):
             sums[:, places] += np.array(found[-2:])[:, own]
             counts[places] += 1
     return list(sums / counts)
@@ -143,10 +134,10 @@ def attack_features(
     victim: Recording,
     features: int,
     knowledge: Knowledge,
-    wanted: Callable[[str], bool],
+    attacks: Sequence[Attack],
 ) -> list[Finding]:
     """Training rows are attacked through their messages, and validation rows through their predictions."""
-    if not any(wanted(attack.name) for attack in (*ON_EMBEDDINGS, *ON_PREDICTIONS)):
+    if not (attacks := on("features", attacks)):
         return []
     truth = np.concatenate([victim.view.x, victim.view.x_validation])
     training, validation = np.split(np.arange(len(truth)), [len(victim.view.x)])
@@ -157,47 +148,53 @@ def attack_features(
     granted = np.concatenate([knowledge.granted(rows, features) for rows in batches])
     own = np.concatenate([attacker.x, attacker.x_validation])
     case = FeatureCase(attacker.name, victim.view.name, own, truth, victim.columns, granted)
-    findings = case.findings(_run(ON_EMBEDDINGS, wanted, attacker, case.known.within(training)), training)
+    evidence = case.evidence((each for each in attacks if each.rows == "training"), attacker, training)
+    findings = case.findings(evidence, training)
     if victim.labels is None:
-        evidence = _run(ON_PREDICTIONS, wanted, attacker, case.known.within(validation))
+        evidence = case.evidence(
+            (each for each in attacks if each.rows == "validation"), attacker, validation
+        )
         findings += case.findings(evidence, validation, with_floor=False)
     return findings
 
 
-def attack_rows(attacker: AttackerView, victims: list[AttackerView]) -> list[Finding]:
-    """Single rows' embeddings, by an active party that is opened gradients and no embedding."""
-    names = [(kinks.DIFFERENCES, attacker.name, victim.name) for victim in victims]
-    if (guess := kinks.differences(attacker)) is None:
-        return [Finding(*each, None, None, 0) for each in names]
+def attack_rows(attack: Attack, attacker: AttackerView, victims: list[AttackerView]) -> list[Finding]:
+    """Single rows' embeddings under the final weights, side by side or as their sum."""
+    names = [(heading(attack), attacker.name, victim.name) for victim in victims]
     truths = [h for victim in victims if (h := completion.embed(victim, victim.inputs)) is not None]
-    if guess.shape[1] == truths[0].shape[1]:  # the head takes their sum
-        return [read_rows(*each, guess, np.sum(truths, axis=0)) for each in names]
-    parts = np.hsplit(guess, np.cumsum([h.shape[1] for h in truths[:-1]]))
-    return [read_rows(*each, part, h) for each, part, h in zip(names, parts, truths, strict=True)]
+    widths, count = [h.shape[1] for h in truths], len(attacker.inputs)
+    nothing = Known(np.arange(0), np.empty((0, sum(widths))))
+    columns = {sum(widths), *(widths if len(set(widths)) == 1 else ())}
+    if not (guesses := guesses_of(attack, attacker, nothing, count, columns) if truths else []):
+        return [Finding(*each, None, None, 0) for each in names]
+
+    def scored(guess: Guess) -> list[Finding]:
+        if guess.shape[1] == widths[0]:
+            return [read_rows(*each, guess, np.sum(truths, axis=0)) for each in names]
+        parts = np.hsplit(guess, np.cumsum(widths[:-1]))
+        return [read_rows(*each, part, h) for each, part, h in zip(names, parts, truths, strict=True)]
+
+    return max(map(scored, guesses), key=lambda found: sum(finding.score or 0 for finding in found))
 
 
-def _run(
-    attacks: Attacks, wanted: Callable[[str], bool], view: AttackerView, known: Known
-) -> dict[Attack, list[Guess]]:
-    return {attack: function(view, known) for attack, function in attacks.items() if wanted(attack.name)}
-
-
-def _backdoor(trial: Trial, honest: Estimator, attacker: AttackerView, victim: Recording) -> Finding:
+def _backdoor(
+    attack: backdoor.Backdoor, trial: Trial, honest: Estimator, attacker: AttackerView, victim: Recording
+) -> Finding:
     """Trains again, with the attacker cheating. The floor is the same trigger on the honest model."""
     name, known = victim.view.name, label_case(attacker, victim, trial.knowledge).known
     if not len(known) or "marked" not in honest.kept_[name] or victim.validation_labels is None:
-        return Finding(backdoor.BACKDOOR, attacker.name, name, None, None, 0)
+        return Finding(heading(attack), attacker.name, name, None, None, 0)
     aim = backdoor.Aim.choose(attacker.shapes.loss, known)
-    cheat = backdoor.Backdoor(attacker=attacker.name, seats=aim.seats(known))
+    cheat = backdoor.planting(attack, attacker.name, aim.seats(known))
     # Its cost is not measured, so it needs no processes, which are slow to start.
     changes: dict[str, Any] = {"baseline": False} | ({"folds": None} if honest.terms_.folds else {})
     methods = [*cast(NetworkTerms, trial.estimator.terms()).methods, cheat]
     poisoned = dataclasses.replace(trial, runner=Threads()).fit(methods=methods, **changes)
     (score, rows), (floor, _) = (
-        aim.success(model.kept_[name]["marked"][: trial.rows], victim.validation_labels)
+        aim.success(model.kept_[name]["marked"][attack.name][: trial.rows], victim.validation_labels)
         for model in (poisoned, honest)
     )
-    return Finding(backdoor.BACKDOOR, attacker.name, name, score, floor, rows)
+    return Finding(heading(attack), attacker.name, name, score, floor, rows)
 
 
 def _notes(model: Estimator, recordings: Mapping[str, Recording]) -> list[str]:

@@ -204,8 +204,8 @@ class _Watcher(Wrapper[Role], StepObserver):
 
     def _keep(self, batch: int, sender: str, values: Tensor) -> None:
         if step := self._latest.get(batch):
-            array = values.numpy().copy()
-            step.records.append(Record(sender, False, "train", "decoded", array, array.nbytes))
+            array, name = values.numpy().copy(), "embedding" if self.net.is_active else "delta"
+            step.records.append(Record(sender, False, "train", name, array, array.nbytes))
 
     def received(self, batch: int, sender: str, values: Tensor) -> None:
         if self._decodes:

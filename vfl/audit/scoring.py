@@ -5,7 +5,7 @@ that is flipped, or has its columns in another order, counts as a hit.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
 
-from vfl.audit.findings import SIDE_KNOWLEDGE, Attack, Finding
+from vfl.audit.attack import Attack, guesses_of, heading
+from vfl.audit.findings import SIDE_KNOWLEDGE, Finding
 from vfl.audit.knowledge import Floats, Guess, Knowledge, Known, Rows, draw
 from vfl.audit.learners import FEWEST_ROWS, blend, learn, oriented, standardise
+from vfl.audit.view import PartyView
 
 OWN_LABELS = Attack(
     SIDE_KNOWLEDGE, "labels", "Uses no message: learns from its own columns and the labels that it knows."
@@ -49,10 +51,14 @@ class LabelCase:
         self._names, self._x = (attacker, victim), x
         values = np.eye(classes)[y] if classes > 2 else y.astype(np.float64)[:, None]
         rows = draw(np.arange(len(y)), knowledge.labels)
-        self.known = Known(rows, values[rows])
+        self.known = Known(rows, values[rows], victim)
         self._scored = np.setdiff1d(np.arange(len(y)), rows)
         # A number is scored as two classes, above its median and not.
         self._truth = (values > 0 if classes else values > np.median(values))[self._scored]
+
+    def evidence(self, attacks: Iterable[Attack], view: PartyView) -> dict[Attack, list[Guess]]:
+        shape = len(self._x), [self.known.columns]
+        return {heading(attack): guesses_of(attack, view, _copy(self.known), *shape) for attack in attacks}
 
     def findings(self, evidence: Evidence) -> list[Finding]:
         """The floor, each attack (alone, and with the floor's model), and all of them together."""
@@ -93,8 +99,11 @@ class FeatureCase:
         self, attacker: str, victim: str, x: Floats, truth: Floats, names: Sequence[str], granted: Rows
     ) -> None:
         self._names, self._truth, self._columns = (attacker, victim), truth, names
-        self.known = Known(granted, truth[granted].astype(np.float64))
+        self.known = Known(granted, truth[granted].astype(np.float64), victim)
         self._priors = learn(x, self.known)
+
+    def evidence(self, attacks: Iterable[Attack], view: PartyView, rows: Rows) -> dict[Attack, list[Guess]]:
+        return {heading(each): guesses_of(each, view, self.known.within(rows), len(rows)) for each in attacks}
 
     def findings(self, evidence: Evidence, rows: Rows, with_floor: bool = True) -> list[Finding]:
         """Scores guesses that have a row for each of `rows`."""
@@ -115,6 +124,11 @@ class FeatureCase:
         return [_own(floor, self.known)] * with_floor + [
             finding(attack, guesses, floor) for attack, guesses in evidence.items()
         ]
+
+
+def _copy(known: Known) -> Known:
+    """An attack may change what it is handed."""
+    return Known(known.rows.copy(), known.values.copy(), known.victim)
 
 
 def _own(floor: Finding, known: Known) -> Finding:

@@ -1,11 +1,12 @@
 """A job to train and attack, and what comes of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from parties.party import Party
 from parties.runners import Runner
+from vfl.audit.attack import Attack
 from vfl.audit.findings import Finding
 from vfl.audit.knowledge import Knowledge
 from vfl.estimators.base import Estimator
@@ -22,11 +23,22 @@ class Trial:
     rows: int  # about how many training rows to attack
     wanted: Callable[[str], bool]  # whether the attack of this name is to be tried
     progress: bool | None = None
+    own: Sequence[Attack] = ()  # the user's attacks
+    seed: int = 0  # which repeat of the job this is. The first is the job itself.
+
+    def attacks(self, built_in: Iterable[Attack]) -> list[Attack]:
+        return [*(attack for attack in built_in if self.wanted(attack.name)), *self.own]
 
     def fit(self, record: bool = False, **changes: Any) -> Estimator:
         """Trains a copy of the estimator, with some of its parameters changed."""
-        model = type(self.estimator)(**self.estimator.get_params() | changes)
-        return model.fit(self.parties, runner=self.runner, progress=self.progress, record=record)
+        settings = self.estimator.get_params() | changes
+        if self.seed and "random_state" in settings:
+            settings["random_state"] = (settings["random_state"] + self.seed) % 2**63
+        model = type(self.estimator)(**settings)
+        if not self.seed:
+            return model.fit(self.parties, runner=self.runner, progress=self.progress, record=record)
+        given = model.terms(), self.parties, self.runner, None, False, False, (), self.progress, record
+        return model._fit(*given, split=self.seed)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
-"""One party's view of a network's training: its own data, its state and its messages."""
+"""One party's view of a training: its own data, its state and its messages."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,9 +34,68 @@ class Step:
     deltas: list[Tensor] = field(default_factory=list)
 
 
+class PartyView(ABC):
+    """All that one party holds after a run of any model, and so all that an attack by it may use."""
+
+    name: str
+    steps: Sequence[Step]  # of a network: each attacked batch in each epoch, in order
+    bottom: nn.Module | None = None  # as trained, where the level gives it to its owner
+    predictions: Floats | None = None  # the active party's, for the validation rows
+
+    @property
+    @abstractmethod
+    def x(self) -> Floats:
+        """The party's own prepared features, with a row for each attacked row."""
+
+    @abstractmethod
+    def _records(self) -> Iterator[Record]: ...
+
+    def received(self, name: str | None = None, peer: str | None = None) -> list[Record]:
+        """The messages of training that this party can read, each with its `epoch`, `step` and `rows`."""
+        return [
+            dataclasses.replace(record, array=_read_only(record.array), rows=_read_only(record.rows))
+            for record in self._records()
+            if not record.sent and name in (None, record.name) and peer in (None, record.peer)
+        ]
+
+
+def _read_only(array: NDArray[Any] | None) -> Any:
+    """The next attack gets the same arrays, and one party's features are the truth for another's attack."""
+    if array is not None:
+        (array := array.view()).flags.writeable = False
+    return array
+
+
 @dataclass
-class AttackerView:
-    """All that one party holds after a run, and so all that an attack by it may use."""
+class RecordedView(PartyView):
+    """The view of a model that is no network, from `fit(record=True)`."""
+
+    name: str
+    features: Floats
+    records: Sequence[Record]
+    count: int  # of training rows, of which the first are attacked
+    steps: Sequence[Step] = ()
+
+    @property
+    def x(self) -> Floats:
+        features: Floats = _read_only(self.features)
+        return features
+
+    def _records(self) -> Iterator[Record]:
+        """One with a row for each training row is cut to the attacked ones. Others have no `rows`."""
+        rows = np.arange(len(self.features))
+        for record in (record for record in self.records if record.phase != "align"):
+            is_whole = record.array.shape[:1] == (self.count,)
+            yield (
+                dataclasses.replace(record, array=record.array[: len(rows)], rows=rows)
+                if is_whole
+                else record
+            )
+
+
+@dataclass
+class AttackerView(PartyView):
+    """The view of a network."""
 
     name: str
     shapes: ModelShapes
@@ -45,9 +107,9 @@ class AttackerView:
     steps: list[Step] = field(default_factory=list)
     opaque: int = 0  # messages that were ciphertexts, or could not be told from uniform noise
     biased: int = 0  # messages of packed shares whose bytes were not uniform
-    bottom: nn.Module | None = None  # as trained, where the level gives it to its owner
+    bottom: nn.Module | None = None
     weight_decay: float = 0.0
-    predictions: Floats | None = None  # the active party's, for the validation rows
+    predictions: Floats | None = None
     # Batches beyond the attacked ones are never scored, but an attacker learns from them too.
     other_inputs: NDArray[np.float32] | None = None
     other_steps: list[Step] = field(default_factory=list)
@@ -71,7 +133,13 @@ class AttackerView:
 
     def _flat(self, inputs: NDArray[np.float32]) -> Floats:
         own = inputs[:, 0, :-1] if self.linked else inputs
-        return own.reshape(len(own), int(np.prod(own.shape[1:])))
+        flat: Floats = _read_only(own.reshape(len(own), int(np.prod(own.shape[1:]))))
+        return flat
+
+    def _records(self) -> Iterator[Record]:
+        for step in self.steps:
+            for record in step.records:
+                yield dataclasses.replace(record, epoch=step.epoch, step=step.number, rows=step.rows)
 
     @property
     def series(self) -> list[Floats]:

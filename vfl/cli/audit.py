@@ -25,7 +25,9 @@ def command(
     labels: auditing.Labels = 200,
     known_rows: auditing.KnownRows = None,
     rows: auditing.Rows = 6000,
+    attacks: auditing.Attacks = None,
     skip: auditing.Skip = "",
+    seeds: auditing.Seeds = 1,
     megabits: auditing.Megabits = 100.0,
     latency_ms: auditing.Latency = 20.0,
     only: NoAs = None,
@@ -42,7 +44,7 @@ def command(
     from vfl.review.pages import write_report
 
     job = read_job(job_file)
-    scope = auditing.scope(out, labels, known_rows, rows, skip, megabits, latency_ms)
+    scope = auditing.scope(out, labels, known_rows, rows, skip, megabits, latency_ms, attacks, seeds)
     scope |= {"runner": job.runner(), "progress": True}
     result: dict[str, object]
     if swept:

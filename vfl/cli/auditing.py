@@ -17,6 +17,11 @@ Rows = Annotated[int, typer.Option(help="About how many training rows to attack.
 Skip = Annotated[
     str, typer.Option(metavar="NAMES", help="Attacks to leave out, such as backdoor,generative.")
 ]
+Attacks = Annotated[
+    str | None,
+    typer.Option(metavar="NAMES", help="Only these attacks: built in, of an installed package, or all."),
+]
+Seeds = Annotated[int, typer.Option(help="Runs, each with other validation rows, for means and intervals.")]
 Megabits = Annotated[float, typer.Option(help="The speed of the link between parties, in Mbit/s each way.")]
 Latency = Annotated[float, typer.Option(help="Its round-trip time.")]
 
@@ -29,6 +34,8 @@ def scope(
     skip: str,
     megabits: float,
     latency_ms: float,
+    attacks: str | None,
+    seeds: int,
 ) -> dict[str, Any]:
     """The keywords of `vfl.audit.Scope`, but for the runner."""
     from vfl.audit import Knowledge, Link
@@ -38,5 +45,5 @@ def scope(
     link = Link(megabits=megabits, latency_ms=latency_ms)
     if out:
         check_folder(out)
-    names = [name.lower().replace("_", " ") for name in listed(skip)]
-    return {"knowledge": knowledge, "rows": rows, "skip": names, "link": link}
+    chosen = {"attacks": None if attacks is None else listed(attacks), "skip": listed(skip)}
+    return {"knowledge": knowledge, "rows": rows, "link": link, "seeds": seeds, **chosen}

@@ -6,8 +6,9 @@ It needs to read no gradient, so encryption and shares do not stop it. Unlike th
 """
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,8 +16,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from parties.data import BOUND
-from vfl.audit.findings import Attack
-from vfl.audit.knowledge import Floats, Known
+from vfl.audit.attack import Attack, AttackError
+from vfl.audit.knowledge import Floats, Known, Rows
 from vfl.audit.usage import PROBE
 from vfl.networks.learner import PREDICTION_ROWS
 from vfl.networks.method import Method
@@ -25,24 +26,44 @@ from vfl.networks.stages import Built, Trained
 from vfl.networks.wrapper import Wrapper
 from vfl.objectives.losses import Loss
 
-BACKDOOR = Attack(
-    "backdoor",
-    "integrity",
-    "Cheats in training, giving marked rows one class's gradients, so that a mark later forces that class.",
-)
+Mark = Callable[[Tensor], Tensor]
 
 HIGH = 0.8  # where labels are numbers, the class that is wanted lies above this quantile
 _SAMPLE_ROWS, _SAMPLE_FEATURES = 4096, 256
 
 
-@dataclass(frozen=True, kw_only=True)
-class Backdoor(Method):
-    """Leaves the outputs for marked validation rows in the active party's `kept_["marked"]`.
+class Backdoor(Attack):
+    """Cheats in training, giving marked rows one class's gradients, so that a mark later forces that class.
 
-    With no `seats` nobody cheats, which gives the floor.
+    For a backdoor of your own, override either method. Both run inside the first passive party.
     """
 
+    name, secret = "backdoor", "integrity"
+
+    def marker(self, x: NDArray[np.float32]) -> Mark:
+        """Given the attacker's prepared training rows, a function from some rows to marked ones."""
+        step = trigger(x)
+        return lambda rows: rows + step
+
+    def poison(self, x: Tensor, seats: Rows, mark: Mark, random: np.random.Generator) -> Tensor:
+        """The batch to train on. Its rows at `seats` are known to be of the class that is wanted."""
+        x[seats] = mark(x[random.integers(len(x), size=len(seats))])
+        return x
+
+
+def planting(attack: Backdoor, attacker: str, seats: tuple[int, ...] = ()) -> Method:
+    """With no `seats` nobody cheats, which gives the floor."""
+    # A method's fields are agreed as JSON, so the attack goes with its class.
+    method: Method = type("Planting", (_Planting,), {"attack": attack})(attacker=attacker, seats=seats)
+    return method
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Planting(Method):
+    """Leaves the outputs for marked validation rows in the active party's `kept_["marked"][name]`."""
+
     kind = "backdoor"
+    attack: ClassVar[Backdoor]
 
     attacker: str
     seats: tuple[int, ...] = ()  # training rows that the attacker knows to be of the class that it wants
@@ -50,31 +71,41 @@ class Backdoor(Method):
 
     def on_built(self, stage: Built) -> Built:
         cheats = self.seats and stage.net.name == self.attacker
-        return dataclasses.replace(stage, role=_Cheat(stage, self.seats)) if cheats else stage
+        return dataclasses.replace(stage, role=_Cheat(stage, self.attack, self.seats)) if cheats else stage
 
     def on_trained(self, stage: Trained) -> Trained:
         if not len(x := torch.tensor(stage.data.x_validation[: self.rows])):
             return stage
         stage.defense_chain.meter = lambda rows: None  # the job itself would not release these rows
         stage.role.model.eval()
+        if stage.net.name == self.attacker:
+            x = _like(x, self.attack.marker(stage.data.x)(x), self.attack)
         with stage.net.phase(PROBE):
-            outputs = stage.role.predict(x + trigger(stage.data.x) if stage.net.name == self.attacker else x)
+            outputs = stage.role.predict(x)
         if outputs is not None:
-            stage.session.kept["marked"] = outputs.numpy()
+            stage.session.kept.setdefault("marked", {})[self.attack.name] = outputs.numpy()
         return stage
 
 
 class _Cheat(Wrapper[Role]):
-    def __init__(self, stage: Built, seats: tuple[int, ...]) -> None:
+    def __init__(self, stage: Built, attack: Backdoor, seats: tuple[int, ...]) -> None:
         super().__init__(stage.role)
         self._plan, self._seats, self._draws = stage.plan, np.array(seats), np.random.default_rng(0)
-        self._trigger = trigger(stage.data.x)
+        self._attack, self._mark = attack, attack.marker(stage.data.x)
 
     def step(self, batch: Batch) -> float | None:
-        rows, x = self._plan.batch(batch.index), batch.x.clone()
+        rows = self._plan.batch(batch.index)
         seats = self._seats[(self._seats >= rows.start) & (self._seats < rows.stop)] - rows.start
-        x[seats] = batch.x[self._draws.integers(len(x), size=len(seats))] + self._trigger
-        return self.inner.step(dataclasses.replace(batch, x=x))
+        x = self._attack.poison(batch.x.clone(), seats, self._mark, self._draws)
+        return self.inner.step(dataclasses.replace(batch, x=_like(batch.x, x, self._attack)))
+
+
+def _like(rows: Tensor, changed: object, attack: Backdoor) -> Tensor:
+    if not isinstance(changed, Tensor) or changed.shape != rows.shape:
+        raise AttackError(
+            f'The attack "{attack.name}" must return a tensor of the shape {tuple(rows.shape)}.'
+        )
+    return changed.to(rows.dtype)
 
 
 def trigger(x: NDArray[np.float32]) -> Tensor:

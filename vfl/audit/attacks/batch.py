@@ -5,45 +5,41 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from vfl.audit.attack import Attack
 from vfl.audit.attacks.direct import by_direction, by_sign
 from vfl.audit.attacks.equations import Equations
-from vfl.audit.findings import Attack
 from vfl.audit.knowledge import Guess, Known
 from vfl.audit.view import AttackerView
 from vfl.networks.modules.adam import Adam
 
-LEAST_SQUARES = Attack(
-    "least squares",
-    "labels",
-    "Solves the batch gradients of all epochs, as equations, for each row's gradient.",
-)
-MATCHING = Attack(
-    "gradient matching", "labels", "Searches for labels that would have given the same batch gradients."
-)
-
 ITERATIONS = 150
 
 
-def least_squares(view: AttackerView, known: Known) -> list[Guess]:
-    """Each step alone; each step with its weak equations damped, against noise; and all with one δ a row."""
-    if (equations := Equations.of(view)) is None:
-        return []
-    shape, targets, rows = equations.h.shape, equations.targets, equations.rows
-    late = (equations.epochs >= equations.epochs.max() // 2)[:, None]  # by then δ hardly moves
-    estimates = [
-        equations.series(solve(equations, targets, shape)),
-        equations.series(solve(equations, targets * equations.trust, shape, iterations=1)),
-    ]
-    for used in (torch.ones_like(late), late):
-        steady = solve(
-            lambda delta, used=used: equations(delta[rows]) * used,  # type: ignore[misc]
-            targets * used,
-            (equations.count + 1, shape[2]),
-        )
-        estimates.append(steady[None, :-1].numpy())
-    return [
-        guess for series in estimates for guess in (*by_sign(series, known), *by_direction(series, known))
-    ]
+class LeastSquares(Attack):
+    """Solves the batch gradients of all epochs, as equations, for each row's gradient."""
+
+    name, secret = "least squares", "labels"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        """Each step alone; each with its weak equations damped, against noise; and all with one δ a row."""
+        if (equations := Equations.of(view)) is None:
+            return []
+        shape, targets, rows = equations.h.shape, equations.targets, equations.rows
+        late = (equations.epochs >= equations.epochs.max() // 2)[:, None]  # by then δ hardly moves
+        estimates = [
+            equations.series(solve(equations, targets, shape)),
+            equations.series(solve(equations, targets * equations.trust, shape, iterations=1)),
+        ]
+        for used in (torch.ones_like(late), late):
+            steady = solve(
+                lambda delta, used=used: equations(delta[rows]) * used,  # type: ignore[misc]
+                targets * used,
+                (equations.count + 1, shape[2]),
+            )
+            estimates.append(steady[None, :-1].numpy())
+        return [
+            guess for series in estimates for guess in (*by_sign(series, known), *by_direction(series, known))
+        ]
 
 
 def solve(
@@ -71,24 +67,29 @@ def solve(
     return x
 
 
-def gradient_matching(view: AttackerView, known: Known) -> list[Guess]:
-    """Fits soft labels, and a stand-in for the rest of the model, to the gradients of all steps at once."""
-    if (equations := Equations.of(view)) is None:
-        return []
-    model = _StandIn(view, equations)
-    optimizers = [
-        Adam([model.labels], 0.2),
-        Adam([p for p in model.parameters() if p is not model.labels], 0.03),
-    ]
-    total = equations.targets.square().sum().clamp(min=1e-30)
-    for _ in range(ITERATIONS):
-        torch.autograd.backward(
-            (equations(model()) - equations.targets).square().sum() / total * equations.count
-        )
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-    return [model.labels.detach()[:-1].numpy()]
+class GradientMatching(Attack):
+    """Searches for labels that would have given the same batch gradients."""
+
+    name, secret = "gradient matching", "labels"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        """Fits soft labels, and a stand-in for the rest of the model, to all steps' gradients at once."""
+        if (equations := Equations.of(view)) is None:
+            return []
+        model = _StandIn(view, equations)
+        optimizers = [
+            Adam([model.labels], 0.2),
+            Adam([p for p in model.parameters() if p is not model.labels], 0.03),
+        ]
+        total = equations.targets.square().sum().clamp(min=1e-30)
+        for _ in range(ITERATIONS):
+            torch.autograd.backward(
+                (equations(model()) - equations.targets).square().sum() / total * equations.count
+            )
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        return [model.labels.detach()[:-1].numpy()]
 
 
 class _StandIn(nn.Module):

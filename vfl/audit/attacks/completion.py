@@ -3,15 +3,11 @@
 import numpy as np
 import torch
 
-from vfl.audit.findings import Attack
+from vfl.audit.attack import Attack
 from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.learners import learn
 from vfl.audit.view import AttackerView
 from vfl.networks.modules.model import Model
-
-COMPLETION = Attack(
-    "model completion", "labels", "Turns its own trained part of the model into a predictor of the label."
-)
 
 
 def embed(view: AttackerView, inputs: Floats) -> Floats | None:
@@ -24,11 +20,16 @@ def embed(view: AttackerView, inputs: Floats) -> Floats | None:
         return torch.cat([model.embed(chunk) for chunk in torch.from_numpy(inputs).split(2048)]).numpy()
 
 
-def completion(view: AttackerView, known: Known) -> list[Guess]:
-    if (h := embed(view, view.inputs)) is None:
-        return []
-    guesses = [h] if view.additive else []
-    if known.columns == 1:  # training stretches the embeddings along the label
-        centred = h - h.mean(axis=0)
-        guesses.append(centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1:])
-    return guesses + learn(h, known)
+class ModelCompletion(Attack):
+    """Turns its own trained part of the model into a predictor of the label."""
+
+    name, secret = "model completion", "labels"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        if (h := embed(view, view.inputs)) is None:
+            return []
+        guesses = [h] if view.additive else []
+        if known.columns == 1:  # training stretches the embeddings along the label
+            centred = h - h.mean(axis=0)
+            guesses.append(centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1:])
+        return guesses + learn(h, known)

@@ -7,21 +7,48 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from vfl.audit.findings import Attack
+from vfl.audit.attack import Attack
 from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.learners import learn, linear
 from vfl.audit.view import AttackerView
 
-READING = Attack("reading", "labels", "Reads each message about a row, and learns what it says of the label.")
-SIGN = Attack("sign", "labels", "A row's gradient is negative for its own class alone.")
-NORM = Attack("norm", "labels", "Rows of the rarer class surprise the model, so their gradients are longer.")
-DIRECTION = Attack("direction", "labels", "The gradients of one class point the same way.")
-
 SeriesAttack = Callable[[Floats, Known], Iterable[Guess]]  # of a series: (epochs, rows, values)
 
 
-def norm(view: AttackerView, known: Known) -> list[Guess]:
-    return on_messages(_by_norm, view, known) if known.columns == 1 else []
+class Reading(Attack):
+    """Reads each message about a row, and learns what it says of the label."""
+
+    name, secret = "reading", "labels"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        return on_messages(by_value, view, known)
+
+
+class Sign(Attack):
+    """A row's gradient is negative for its own class alone."""
+
+    name, secret = "sign", "labels"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        return on_messages(by_sign, view, known)
+
+
+class Norm(Attack):
+    """Rows of the rarer class surprise the model, so their gradients are longer."""
+
+    name, secret = "norm", "labels"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        return on_messages(_by_norm, view, known) if known.columns == 1 else []
+
+
+class Direction(Attack):
+    """The gradients of one class point the same way."""
+
+    name, secret = "direction", "labels"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        return on_messages(by_direction, view, known)
 
 
 def on_messages(score: SeriesAttack, view: AttackerView, known: Known) -> list[Guess]:

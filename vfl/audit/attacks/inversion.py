@@ -6,36 +6,35 @@ known rows fix that map. Rows known in all batches together serve against noise 
 
 import numpy as np
 
+from vfl.audit.attack import Attack
 from vfl.audit.attacks.direct import over_epochs
-from vfl.audit.findings import Attack
 from vfl.audit.knowledge import Floats, Guess, Known, Rows
 from vfl.audit.learners import FEWEST_ROWS, learn, linear, standardise
 from vfl.audit.view import AttackerView
 
-INVERSION = Attack(
-    "inversion",
-    "features",
-    "Works out, from a few rows that it knows, how to turn messages back into features.",
-)
-
 _RANK_CUT = 1e-6  # below this, float32 embeddings hold only their rounding
 
 
-def inversion(view: AttackerView, known: Known) -> list[Guess]:
-    if not (view.series or view.opaque) or len(known) < FEWEST_ROWS:
-        return []
-    guesses = [linear(view.x, known)]
-    for series in view.series:
-        epochs = max(1, min(len(series), max(128, 3 * known.columns) // series.shape[2]))
-        spread = series[np.linspace(0, len(series) - 1, epochs).round().astype(int)]
-        history = np.concatenate(list(spread), axis=1)
-        late = over_epochs(series[len(series) // 2 :])
-        pooled = learn(np.hstack([view.x, *late[1:]]), known)
-        by_batch = pooled[0].copy()
-        for rows in {step.rows.tobytes(): step.rows for step in view.steps if step.epoch == 0}.values():
-            _invert(history[rows], known.within(np.sort(rows)), by_batch, np.sort(rows))
-        guesses += [*pooled, linear(np.hstack([view.x, history]), known), by_batch]
-    return guesses
+class Inversion(Attack):
+    """Works out, from a few rows that it knows, how to turn messages back into features."""
+
+    name, secret = "inversion", "features"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        if not (view.series or view.opaque) or len(known) < FEWEST_ROWS:
+            return []
+        guesses = [linear(view.x, known)]
+        for series in view.series:
+            epochs = max(1, min(len(series), max(128, 3 * known.columns) // series.shape[2]))
+            spread = series[np.linspace(0, len(series) - 1, epochs).round().astype(int)]
+            history = np.concatenate(list(spread), axis=1)
+            late = over_epochs(series[len(series) // 2 :])
+            pooled = learn(np.hstack([view.x, *late[1:]]), known)
+            by_batch = pooled[0].copy()
+            for rows in {step.rows.tobytes(): step.rows for step in view.steps if step.epoch == 0}.values():
+                _invert(history[rows], known.within(np.sort(rows)), by_batch, np.sort(rows))
+            guesses += [*pooled, linear(np.hstack([view.x, history]), known), by_batch]
+        return guesses
 
 
 def _invert(history: Floats, known: Known, guess: Guess, rows: Rows) -> None:

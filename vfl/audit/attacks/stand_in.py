@@ -18,19 +18,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vfl.audit.attack import Attack
 from vfl.audit.attacks.equations import Replay, can_replay, stack
-from vfl.audit.findings import Attack
 from vfl.audit.knowledge import Guess, Known
 from vfl.audit.view import AttackerView
 from vfl.networks.modules.adam import Adam
 from vfl.objectives.losses import Loss
-
-STAND_IN = Attack(
-    "stand-in head",
-    "labels",
-    "Learns a stand-in for the top of the model, and so reads each number of a batch gradient as an equation "
-    "in the labels.",
-)
 
 HIDDEN, STEPS, RATE, ROUNDS = 16, 300, 0.03, 6
 LAST, EARLIER = 8, 4  # directions of the gradient that are read: in the last epoch, and in those before it
@@ -39,18 +32,25 @@ MAX_PRODUCTS = 1e8  # in one step of the fit, which takes a sample of the batche
 _JITTER = 1e-3
 
 
-def stand_in_head(view: AttackerView, known: Known) -> list[Guess]:
-    """Not tried by a party that reads each row's gradient: the sums then tell it nothing more."""
-    if view.series or (sums := _Sums.of(view.whole)) is None:
-        return []
-    count, guesses = len(view.inputs), list[Guess]()
-    head = _Head(sums, view.shapes.loss, known)
-    for columns in sorted({sums.last, sums.z.shape[2]}):
-        head.fit(columns, STEPS // 2 if guesses else STEPS)
-        before, after = head.infer(columns, count)
-        # A stand-in that fits badly trusts the equations too much, so it also goes only part of the way.
-        guesses += [before, before + (after - before) / 3, after]
-    return guesses
+class StandInHead(Attack):
+    """Learns a stand-in for the top of the model, and so reads each number of a batch gradient as an equation
+    in the labels.
+    """
+
+    name, secret = "stand-in head", "labels"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        """Not tried by a party that reads each row's gradient: the sums then tell it nothing more."""
+        if view.series or (sums := _Sums.of(view.whole)) is None:
+            return []
+        count, guesses = len(view.inputs), list[Guess]()
+        head = _Head(sums, view.shapes.loss, known)
+        for columns in sorted({sums.last, sums.z.shape[2]}):
+            head.fit(columns, STEPS // 2 if guesses else STEPS)
+            before, after = head.infer(columns, count)
+            # A stand-in that fits badly trusts the equations too much, so it also goes only part of the way.
+            guesses += [before, before + (after - before) / 3, after]
+        return guesses
 
 
 @dataclass(frozen=True)

@@ -16,16 +16,10 @@ import torch
 from scipy.linalg import eigh
 from torch import Tensor, nn
 
-from vfl.audit.findings import Attack
+from vfl.audit.attack import Attack
 from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.view import AttackerView, Step
 from vfl.networks.modules.adam import Adam
-
-TRAJECTORY = Attack(
-    "weight trajectory",
-    "features",
-    "Needs no known row: replays the partner's training until it matches the embeddings that it saw.",
-)
 
 MAX_UNKNOWNS = 6000  # of the eigenproblem: batches times features
 MAX_STEPS, MAX_VALUES = 200, 40_000  # that are replayed, from the first step on
@@ -35,28 +29,33 @@ _SKIPPED = 2  # Adam's first steps are nearly the gradient's signs, which have n
 _RANK_CUT = 3e-7  # below this, float32 embeddings hold only their rounding
 
 
-def trajectory(view: AttackerView, known: Known) -> list[Guess]:
-    """Not tried unless every step was recorded, and a batch's embeddings have more numbers than features."""
-    steps, width = sorted(view.whole.steps, key=lambda step: step.number), known.columns
-    if (
-        len(steps) < 2 * _SKIPPED + 2
-        or steps[-1].number != len(steps) - 1
-        or not all(step.deltas for step in steps)
-    ):
-        return []
-    passives, guesses = list(view.shapes.bottoms.values())[1:], list[Guess]()
-    for seat, h in enumerate(steps[0].embeddings):
-        # Under the masked sum there is one seat, and its bottom is as wide as all the passive parties'.
-        bottoms = [passives[seat]] if len(steps[0].embeddings) == len(passives) else passives
-        features = sum(bottom.inputs for bottom in bottoms)
-        spanned = features <= (steps[-1].epoch + 1) * h.shape[1]
-        small = features * len({int(step.rows[0]) for step in steps}) <= MAX_UNKNOWNS
-        fits = spanned and small and width in [bottom.inputs for bottom in bottoms]
-        if fits and (span := _Span.of(steps, seat, features)):
-            replay = _Replay(span, steps, seat, features, view.weight_decay)
-            _, to_columns = min(map(replay.fit, range(STARTS)), key=lambda fitted: fitted[0])
-            guesses.append(span.rows[: len(view.inputs)] @ to_columns)
-    return guesses
+class WeightTrajectory(Attack):
+    """Needs no known row: replays the partner's training until it matches the embeddings that it saw."""
+
+    name, secret = "weight trajectory", "features"
+
+    def guess(self, view: AttackerView, known: Known) -> list[Guess]:
+        """Not tried unless every step was recorded, and a row has more embedded numbers than features."""
+        steps, width = sorted(view.whole.steps, key=lambda step: step.number), known.columns
+        if (
+            len(steps) < 2 * _SKIPPED + 2
+            or steps[-1].number != len(steps) - 1
+            or not all(step.deltas for step in steps)
+        ):
+            return []
+        passives, guesses = list(view.shapes.bottoms.values())[1:], list[Guess]()
+        for seat, h in enumerate(steps[0].embeddings):
+            # Under the masked sum there is one seat, and its bottom is as wide as all the passive parties'.
+            bottoms = [passives[seat]] if len(steps[0].embeddings) == len(passives) else passives
+            features = sum(bottom.inputs for bottom in bottoms)
+            spanned = features <= (steps[-1].epoch + 1) * h.shape[1]
+            small = features * len({int(step.rows[0]) for step in steps}) <= MAX_UNKNOWNS
+            fits = spanned and small and width in [bottom.inputs for bottom in bottoms]
+            if fits and (span := _Span.of(steps, seat, features)):
+                replay = _Replay(span, steps, seat, features, view.weight_decay)
+                _, to_columns = min(map(replay.fit, range(STARTS)), key=lambda fitted: fitted[0])
+                guesses.append(span.rows[: len(view.inputs)] @ to_columns)
+        return guesses
 
 
 @dataclass(frozen=True)

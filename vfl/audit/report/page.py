@@ -43,7 +43,8 @@ def page(title: str, job: str, audits: Sequence[Audit], refused: Mapping[str, st
         # Columns that are rebuilt best where least is rebuilt stay exposed whatever is chosen.
         exposed=min(rebuilt.values(), key=lambda finding: finding.score or 0, default=None),
         tried=_tried(audits),
-        notes=words.notes(audits, refused),
+        refused=refused or {},
+        notes=words.notes(audits, None),
     )
 
 

@@ -1,9 +1,10 @@
 """Figures and verdicts in words, alike on the terminal and on the page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from vfl.audit.examination import Audit
-from vfl.audit.findings import Finding, Secret
+from vfl.audit.findings import Finding, Interval, Secret
+from vfl.audit.intervals import CONFIDENCE
 from vfl.audit.sweeping import epsilon
 from vfl.objectives.metrics import TITLES
 
@@ -14,7 +15,7 @@ SECRETS: dict[Secret, str] = {
     "integrity": "Backdoor",
 }
 SCALES: dict[Secret, str] = {"labels": "AUC", "features": "R²", "embeddings": "R²", "integrity": "success"}
-NOT_TRIED = "not tried"
+NOT_TRIED, NOT_RUN, INTERVAL = "not tried", "not run", f"{CONFIDENCE:.0%} interval"
 NO_LEVEL_STOPS = (
     "No level stops a backdoor. One that scores low in a short run can still take in a longer one."
 )
@@ -28,6 +29,21 @@ def figure(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+
+
+def between(ends: Interval | None, show: Callable[[float], str] = figure) -> str:
+    return "-" if ends is None else f"{show(ends[0])} to {show(ends[1])}"
+
+
+def over_seeds(audit: Audit) -> str:
+    return (
+        f"Figures are means of {len(audit.runs)} runs, one for each seed. "
+        f"A {INTERVAL} says how far the mean could move with other runs on these tables, and not on new data."
+    )
+
+
+def defenses(audit: Audit) -> list[str]:
+    return [f"{defense['kind']} at “{defense['party']}”" for defense in audit.report["defenses"]]
 
 
 def duration(seconds: float) -> str:
@@ -73,9 +89,11 @@ def measures(audits: Sequence[Audit]) -> dict[str, list[str]]:
         rows["ε"] = [f"{spent:,.3g}" if (spent := epsilon(audit)) else "-" for audit in audits]
     if key := quality_key(audits):
         rows[f"Validation {TITLES[key]}"] = [figure(summary.get(key)) for summary in summaries]
+        rows[f"  {INTERVAL} of {TITLES[key]}"] = [between(audit.intervals.get(key)) for audit in audits]
         rows["  active party alone"] = [figure(audit.report["baseline"].get(key)) for audit in audits]
     rows |= {
         "Training time": [duration(summary["seconds"]) for summary in summaries],
+        f"  {INTERVAL} of time": [between(audit.intervals.get("seconds"), duration) for audit in audits],
         "  whole run on the link": [duration(summary["link_seconds"]) for summary in summaries],
         "Sent by all": [size(summary["bytes"]) for summary in summaries],
         "Rounds": [f"{summary['rounds']:,}" for summary in summaries],

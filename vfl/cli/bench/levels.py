@@ -18,7 +18,9 @@ def command(
     labels: auditing.Labels = 200,
     known_rows: auditing.KnownRows = None,
     rows: auditing.Rows = 6000,
+    attacks: auditing.Attacks = None,
     skip: auditing.Skip = "",
+    seeds: auditing.Seeds = 1,
     megabits: auditing.Megabits = 100.0,
     latency_ms: auditing.Latency = 20.0,
     only: NoAs = None,
@@ -28,9 +30,7 @@ def command(
     from parties.runners import Processes
     from vfl.analysis.levels import bundled, examine_levels
     from vfl.audit.report import terminal
-    from vfl.audit.report.page import page
     from vfl.jobs.job import read_job
-    from vfl.review.pages import write_report
 
     job = None if job_file is None else read_job(job_file)
     estimator, parties = (job.estimator(), job.parties()) if job else bundled()
@@ -40,12 +40,10 @@ def command(
         None if levels is None else listed(levels),
         lambda level: say(f"Training and attacking at {level}"),
         runner=job.runner() if job else Processes(),
-        **auditing.scope(out, labels, known_rows, rows, skip, megabits, latency_ms),
+        **auditing.scope(out, labels, known_rows, rows, skip, megabits, latency_ms, attacks, seeds),
     )
     (say if as_json else print)(terminal.comparison(result.audits, result.refused))
     if out:
-        title, name = "What each level costs, and what it leaks", job.label if job else "made-up data"
-        text = page(title, name, result.audits, result.refused)
-        say(write_report(out, "levels", result.to_json(), text))
+        say(result.save(out, job.label if job else "made-up data"))
     if as_json:
         emit(result.to_json())
