@@ -163,7 +163,7 @@ def attack_rows(attack: Attack, attacker: AttackerView, victims: list[AttackerVi
     names = [(heading(attack), attacker.name, victim.name) for victim in victims]
     truths = [h for victim in victims if (h := completion.embed(victim, victim.inputs)) is not None]
     widths, count = [h.shape[1] for h in truths], len(attacker.inputs)
-    nothing = Known(np.arange(0), np.empty((0, sum(widths))))
+    nothing = Known(np.arange(0), np.empty((0, sum(widths))), victims[0].name if len(victims) == 1 else "")
     columns = {sum(widths), *(widths if len(set(widths)) == 1 else ())}
     if not (guesses := guesses_of(attack, attacker, nothing, count, columns) if truths else []):
         return [Finding(*each, None, None, 0) for each in names]

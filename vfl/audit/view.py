@@ -55,7 +55,7 @@ class PartyView(ABC):
         return [
             dataclasses.replace(record, array=_read_only(record.array), rows=_read_only(record.rows))
             for record in self._records()
-            if not record.sent and name in (None, record.name) and peer in (None, record.peer)
+            if not record.sent and name in (None, record.name) and peer in (None, "", record.peer)
         ]
 
 
