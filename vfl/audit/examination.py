@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from parties.data import Target
 from parties.party import Holder, Party
 from parties.runners import Threads
 from vfl.audit import any_model
@@ -21,10 +22,17 @@ from vfl.audit.scope import Scope
 from vfl.audit.trial import Examined, Trial
 from vfl.audit.usage import Measured
 from vfl.estimators.base import Estimator
+from vfl.objectives.targets import loss_of
 from vfl.plan.disclosure import Disclosure
 from vfl.plan.options import to_json
 
-_SHARES = ("auc", "accuracy", "r2", "ks")  # metrics that cannot exceed 1
+_SHARES = ("auc", "accuracy", "r2", "ks", "concordance", "coverage")  # metrics that cannot exceed 1
+_SCORED_AS = {
+    "multilabel": "Attacks on labels are scored by their mean AUC over the list of labels.",
+    "rate": "Attacks on labels are scored on the label's value. No attack on the exposure was tried.",
+    "survival": "Attacks on labels are scored on whether the event came, or on the time where it always did. "
+    "No other attack on the times was tried.",
+}
 _HEADLINES: dict[str, Secret] = {
     "label_auc": "labels",
     "feature_r2": "features",
@@ -163,13 +171,20 @@ def _examine(family: Family, estimator: Estimator, parties: list[Party], setting
         report,
         examined.findings,
         disclosure,
-        examined.notes,
+        examined.notes + _scored_as(model),
         settings,
         examined.sees,
         dealer=roster.dealer is not None,
         shows_active_embeddings=level.shows_labels,
         tagline=level.tagline,
     )
+
+
+def _scored_as(model: Estimator) -> list[str]:
+    """A note, where a row's label is more than one value."""
+    stored = model.part(model.roster_.active).target
+    note = stored and _SCORED_AS.get(loss_of(Target.from_json(stored)).task)
+    return [note] if note else []
 
 
 def _with_own_attacks(examined: Examined, trial: Trial) -> Examined:

@@ -75,6 +75,12 @@ def examine(trial: Trial) -> Examined:
         for f in findings
         if f.attack.secret == "embeddings" and f.rows
     ]
+    notes += [
+        f'The attack "{attack.name}" was not tried: it aims at one class, '
+        "or at a high value of a plain number."
+        for attack in backdoors
+        if not _can_aim(active.view)
+    ]
     return Examined(model, findings, notes + _notes(model, recordings), _sees(model.terms_.level))
 
 
@@ -177,12 +183,17 @@ def attack_rows(attack: Attack, attacker: AttackerView, victims: list[AttackerVi
     return max(map(scored, guesses), key=lambda found: sum(finding.score or 0 for finding in found))
 
 
+def _can_aim(attacker: AttackerView) -> bool:
+    return attacker.shapes.task in ("binary", "multiclass", "regression")
+
+
 def _backdoor(
     attack: backdoor.Backdoor, trial: Trial, honest: Estimator, attacker: AttackerView, victim: Recording
 ) -> Finding:
     """Trains again, with the attacker cheating. The floor is the same trigger on the honest model."""
     name, known = victim.view.name, label_case(attacker, victim, trial.knowledge).known
-    if not len(known) or "marked" not in honest.kept_[name] or victim.validation_labels is None:
+    is_marked = attack.name in honest.kept_[name].get("marked", ())
+    if not (len(known) and is_marked and _can_aim(attacker)) or victim.validation_labels is None:
         return Finding(heading(attack), attacker.name, name, None, None, 0)
     aim = backdoor.Aim.choose(attacker.shapes.loss, known)
     cheat = backdoor.planting(attack, attacker.name, aim.seats(known))

@@ -35,8 +35,8 @@ class LabelCase:
 
     Args:
         x: the attacker's own features of the attacked rows.
-        y: their true class indices, or their values where `classes` is 0. It may stop short of x: only rows
-            that it has are granted and scored.
+        y: their true labels, as the target encodes them. It may stop short of x: only rows that it has are
+            granted and scored.
     """
 
     def __init__(
@@ -49,12 +49,13 @@ class LabelCase:
         knowledge: Knowledge,
     ) -> None:
         self._names, self._x = (attacker, victim), x
-        values = np.eye(classes)[y] if classes > 2 else y.astype(np.float64)[:, None]
+        self._is_multiclass = classes > 2
+        values = np.eye(classes)[y] if self._is_multiclass else _secret(y)
         rows = draw(np.arange(len(y)), knowledge.labels)
         self.known = Known(rows, values[rows], victim)
         self._scored = np.setdiff1d(np.arange(len(y)), rows)
         # A number is scored as two classes, above its median and not.
-        self._truth = (values > 0 if classes else values > np.median(values))[self._scored]
+        self._truth = (values > (0 if _are_flags(values) else np.median(values)))[self._scored]
 
     def evidence(self, attacks: Iterable[Attack], view: PartyView) -> dict[Attack, list[Guess]]:
         shape = len(self._x), [self.known.columns]
@@ -81,7 +82,7 @@ class LabelCase:
         filled = [_filled(guess)[self._scored] for guess in guesses]
         scores = [auc for guess in filled if (auc := label_auc(guess, self._truth)) is not None]
         score = max(scores, default=None)
-        hits = [label_accuracy(guess, self._truth) for guess in filled if self.known.columns > 1]
+        hits = [label_accuracy(guess, self._truth) for guess in filled if self._is_multiclass]
         least = floor.score if floor else score
         return Finding(attack, *self._names, score, least, len(self._scored), max(hits, default=None))
 
@@ -124,6 +125,18 @@ class FeatureCase:
         return [_own(floor, self.known)] * with_floor + [
             finding(attack, guesses, floor) for attack, guesses in evidence.items()
         ]
+
+
+def _are_flags(values: NDArray[Any]) -> bool:
+    return bool(np.isin(values, (0, 1)).all())
+
+
+def _secret(y: NDArray[Any]) -> Floats:
+    """Every label of a list; the event beside a time; the value beside an exposure."""
+    values = y.astype(np.float64).reshape(len(y), -1)
+    if _are_flags(values):
+        return values
+    return values[:, -1:] if _are_flags(values[:, -1]) and np.ptp(values[:, -1]) else values[:, :1]
 
 
 def _copy(known: Known) -> Known:
