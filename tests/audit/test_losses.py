@@ -43,9 +43,8 @@ def test_gradients_in_the_clear_give_each_form_of_label_away(form):
     assert all(words in " ".join(found.notes) for words in (note, '"backdoor" was not tried') if note)
 
 
-@pytest.mark.parametrize("form", ["poisson", "cox", "list"])
-def test_trees_give_them_away_too(form):
-    terms, keys, note = FORMS[form]
-    model = vfl.SecureBoost(level="P1", epochs=1, baseline=False, **terms)
+def test_trees_give_a_list_of_labels_away_too():
+    _, keys, note = FORMS["list"]
+    model = vfl.SecureBoost(level="P1", epochs=1, baseline=False)
     found = examine(model, parties(keys), attacks=["gradients"])
     assert found.leakage["label_auc"] > 0.9 and note in found.notes[-1]

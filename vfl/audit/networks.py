@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from parties.party import Holder
 from parties.runners import Threads
 from vfl.audit.attack import Attack, guesses_of, heading, on
 from vfl.audit.attacks import (
@@ -24,6 +25,7 @@ from vfl.audit.knowledge import Guess, Knowledge, Known, Rows
 from vfl.audit.recording import Recorder, Recording
 from vfl.audit.scoring import FeatureCase, LabelCase, read_rows
 from vfl.audit.trial import Examined, Trial
+from vfl.audit.untouched import describe
 from vfl.audit.view import AttackerView
 from vfl.estimators.base import Estimator
 from vfl.plan.level import Level
@@ -52,7 +54,9 @@ def examine(trial: Trial) -> Examined:
     methods, attacks = cast(NetworkTerms, trial.estimator.terms()).methods, trial.attacks(BUILT_IN)
     roster = trial.runner.roster({party.name: party.role for party in trial.parties})
     backdoors = [attack for attack in attacks if isinstance(attack, backdoor.Backdoor)]
-    probes = [backdoor.planting(attack, roster.passives[0]) for attack in backdoors]
+    untouched = [party.name for party in trial.parties if isinstance(party, Holder) and not party.preprocess]
+    can_mark = roster.passives[0] not in untouched
+    probes = [backdoor.planting(attack, roster.passives[0]) for attack in backdoors if can_mark]
     model = trial.fit(methods=[*methods, Recorder(rows=trial.rows), *probes])
     recordings: dict[str, Recording] = {name: kept.pop("recording") for name, kept in model.kept_.items()}
     active, passives = recordings[roster.active], [recordings[name] for name in roster.passives]
@@ -62,7 +66,7 @@ def examine(trial: Trial) -> Examined:
     for name, passive in zip(roster.passives, passives, strict=True):
         folds = [kept["recording"] for kept in model.kept_[name].get("trials", ())]
         findings += attack_labels(passive.view, active, trial.knowledge, attacks, folds)
-    for passive in passives:
+    for passive in (passive for passive in passives if passive.columns):
         features = sum(len(each.columns) for each in (passives if joint else [passive]))
         findings += attack_features(active.view, passive, features, trial.knowledge, attacks)
     for passive in passives if active.columns else []:
@@ -81,6 +85,13 @@ def examine(trial: Trial) -> Examined:
         for attack in backdoors
         if not _can_aim(active.view)
     ]
+    notes += [
+        f'The attack "{attack.name}" was not tried: it marks prepared features, '
+        f'and "{roster.passives[0]}" has none.'
+        for attack in backdoors
+        if not can_mark
+    ]
+    notes += [describe(name, len(recordings[name].columns)) for name in untouched]
     return Examined(model, findings, notes + _notes(model, recordings), _sees(model.terms_.level))
 
 

@@ -1,6 +1,5 @@
 """Keeps each party's view as a network trains. It runs inside each party, and reads nothing of another."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from parties.data.read.inputs import Inputs
 from parties.errors import InputError
 from parties.net.channel import Record
 from vfl.audit.knowledge import Rows
@@ -19,6 +19,8 @@ from vfl.audit.reading import Exchanges, is_plain, is_shares, is_uniform, open_s
 from vfl.audit.view import AttackerView, Step
 from vfl.mpc.sgd import half_cosine
 from vfl.networks.method import Method
+from vfl.networks.modules.building import clone
+from vfl.networks.modules.feeding import Features, as_batch
 from vfl.networks.modules.layers import trained
 from vfl.networks.modules.observer import StepObserver
 from vfl.networks.role import Batch, Role
@@ -35,10 +37,16 @@ class Recording:
 
     view: AttackerView
     batches: list[Rows]
-    columns: list[str]
+    names: list[str]  # of the prepared features
     labels: NDArray[Any] | None  # the true ones, of the same rows whatever the batch size
     validation_labels: NDArray[Any] | None
     common: Rows  # the attacked rows' numbers among the common ones
+
+    @property
+    def columns(self) -> list[str]:
+        """Asked after the run, since a Dataset has to be read for it."""
+        count = self.view.x.shape[1]
+        return self.names if len(self.names) == count else [f"feature {place + 1}" for place in range(count)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,22 +71,26 @@ class Recorder(Method):
         followed = max(count, _affordable(stage))
         batches = [np.arange(plan.batch(index).start, plan.batch(index).stop) for index in range(followed)]
         rows = plan.batch(count - 1).stop
-        inputs = np.array(data.x[:rows]), np.array(data.x_validation[: self.rows])
+        inputs = _copy(data.x[:rows]), _copy(data.x_validation[: self.rows])
         view = AttackerView(
             stage.net.name, context.shapes, context.model.additive, context.model.seed, *inputs
         )
         view.linked, view.weight_decay = context.model.candidates, plan.weight_decay
-        view.other_inputs = np.array(data.x[rows : plan.batch(followed - 1).stop])
+        view.other_inputs = _copy(data.x[rows : plan.batch(followed - 1).stop])
         stage.session.kept["recording"] = Recording(
             view,
             batches[:count],
-            _columns(stage, view.x.shape[1]),
+            stage.rows.preprocessor.feature_names,
             None if (labels := _true_labels(stage)) is None else labels[: min(rows, self.rows)],
             None if data.y_validation is None else data.y_validation[: self.rows],
             stage.rows.train[:rows],
         )
         watcher = _Watcher(stage, view, batches, self.redraw)
         return dataclasses.replace(stage, role=watcher, observers=(*stage.observers, watcher))
+
+
+def _copy(x: Features) -> Features:
+    return x if isinstance(x, Inputs) else np.array(x)
 
 
 def _affordable(stage: Built) -> int:
@@ -91,9 +103,8 @@ def _affordable(stage: Built) -> int:
         step += 2 * shapes.head.weights + 2 * plan.largest_batch * sum(
             shapes.bottoms[name].outputs for name in stage.net.roster.passives
         )
-    return min(
-        plan.batches, MAX_VALUES // (plan.epochs * step + plan.largest_batch * stage.data.x[0].size + 1)
-    )
+    width = 1 if isinstance(stage.data.x, Inputs) else stage.data.x[0].size
+    return min(plan.batches, MAX_VALUES // (plan.epochs * step + plan.largest_batch * width + 1))
 
 
 def _true_labels(stage: Built) -> NDArray[Any] | None:
@@ -112,9 +123,9 @@ def _true_labels(stage: Built) -> NDArray[Any] | None:
     return stage.data.y.numpy()
 
 
-def _columns(stage: Built, count: int) -> list[str]:
-    names = stage.rows.preprocessor.feature_names
-    return names if len(names) == count else [f"feature {place + 1}" for place in range(count)]
+def _plain(tensor: Tensor) -> Tensor:
+    """A dense float32 copy on the CPU, whatever the module holds."""
+    return tensor.detach().to_dense().to("cpu", torch.float32, copy=True)
 
 
 class _Watcher(Wrapper[Role], StepObserver):
@@ -143,7 +154,7 @@ class _Watcher(Wrapper[Role], StepObserver):
         if self._redraw:
             rows = np.random.default_rng([self._epoch, 1]).permutation(len(data.x))[rows]
             y = None if data.y is None else data.y[rows]
-            batch = dataclasses.replace(batch, x=torch.tensor(data.x[rows]), y=y)
+            batch = dataclasses.replace(batch, x=as_batch(data.x[rows]), y=y)
         step = self._step = self._latest[batch.index] = Step(self._epoch, self.model.steps, rows)
         decay = half_cosine(batch.progress) if self._stage.terms.learning_rate_decay else 1.0
         step.rate = self._stage.plan.learning_rate * decay
@@ -174,7 +185,7 @@ class _Watcher(Wrapper[Role], StepObserver):
     def finish(self) -> None:
         self.inner.finish()
         if not self._level.keeps_weights_shared:
-            self._view.bottom = copy.deepcopy(self.model.bottom).eval()
+            self._view.bottom = clone(self.model.bottom).cpu().float().eval()
 
     def _held_ahead(self, step: Step) -> bool:
         """Whether the step used embeddings that had all come before training, as in one-shot training."""
@@ -232,5 +243,7 @@ class _Watcher(Wrapper[Role], StepObserver):
         parameters, own = trained(self.model), self._penalty_gradients
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
         if len(gradients) == len(parameters):
-            self._step.weights = [parameter.detach().clone() for parameter in parameters]
-            self._step.gradients = [g - (own[i] if own else 0) for i, g in enumerate(gradients)]
+            self._step.weights = [_plain(parameter) for parameter in parameters]
+            self._step.gradients = [
+                _plain(g) - (_plain(own[i]) if own else 0) for i, g in enumerate(gradients)
+            ]

@@ -12,9 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from parties.data.read.inputs import Inputs
 from parties.net.channel import Record
 from vfl.audit.knowledge import Floats, Rows
 from vfl.audit.reading import read
+from vfl.audit.untouched import as_numbers
+from vfl.networks.modules.feeding import Features
 from vfl.plan.shapes import ModelShapes
 
 
@@ -59,6 +62,12 @@ class PartyView(ABC):
         ]
 
 
+def _joined(first: Features, second: Features) -> Features:
+    if isinstance(first, Inputs):
+        return dataclasses.replace(first, rows=np.concatenate([first.rows, second.rows]))
+    return np.concatenate([first, second])
+
+
 def _read_only(array: NDArray[Any] | None) -> Any:
     """The next attack gets the same arrays, and one party's features are the truth for another's attack."""
     if array is not None:
@@ -101,8 +110,8 @@ class AttackerView(PartyView):
     shapes: ModelShapes
     additive: bool  # aggVFL
     seed: int
-    inputs: NDArray[np.float32]  # of the attacked rows, as the bottom takes them
-    validation_inputs: NDArray[np.float32]
+    inputs: Features  # of the attacked rows, as the bottom takes them: an array, or `Inputs`
+    validation_inputs: Features
     linked: bool = False  # each row holds several candidates
     steps: list[Step] = field(default_factory=list)
     opaque: int = 0  # messages that were ciphertexts, or could not be told from uniform noise
@@ -111,7 +120,7 @@ class AttackerView(PartyView):
     weight_decay: float = 0.0
     predictions: Floats | None = None
     # Batches beyond the attacked ones are never scored, but an attacker learns from them too.
-    other_inputs: NDArray[np.float32] | None = None
+    other_inputs: Features | None = None
     other_steps: list[Step] = field(default_factory=list)
 
     @cached_property
@@ -120,21 +129,25 @@ class AttackerView(PartyView):
         if self.other_inputs is None or not self.other_steps:
             return self
         steps = sorted([*self.steps, *self.other_steps], key=lambda step: (step.epoch, step.number))
-        inputs = np.concatenate([self.inputs, self.other_inputs])
+        inputs = _joined(self.inputs, self.other_inputs)
         return dataclasses.replace(self, inputs=inputs, steps=steps, other_inputs=None, other_steps=[])
 
     @property
     def x(self) -> Floats:
-        return self._flat(self.inputs)
+        x: Floats = _read_only(self._flat[: len(self.inputs)])
+        return x
 
     @property
     def x_validation(self) -> Floats:
-        return self._flat(self.validation_inputs)
+        x: Floats = _read_only(self._flat[len(self.inputs) :])
+        return x
 
-    def _flat(self, inputs: NDArray[np.float32]) -> Floats:
-        own = inputs[:, 0, :-1] if self.linked else inputs
-        flat: Floats = _read_only(own.reshape(len(own), int(np.prod(own.shape[1:]))))
-        return flat
+    @cached_property
+    def _flat(self) -> Floats:
+        if isinstance(both := _joined(self.inputs, self.validation_inputs), Inputs):
+            return as_numbers(both)
+        own: Floats = both[:, 0, :-1] if self.linked else both
+        return own.reshape(len(own), int(np.prod(own.shape[1:])))
 
     def _records(self) -> Iterator[Record]:
         for step in self.steps:

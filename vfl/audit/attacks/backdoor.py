@@ -21,6 +21,7 @@ from vfl.audit.knowledge import Floats, Known, Rows
 from vfl.audit.usage import PROBE
 from vfl.networks.learner import PREDICTION_ROWS
 from vfl.networks.method import Method
+from vfl.networks.modules.feeding import as_batch
 from vfl.networks.role import Batch, Role
 from vfl.networks.stages import Built, Trained
 from vfl.networks.wrapper import Wrapper
@@ -74,7 +75,7 @@ class _Planting(Method):
         return dataclasses.replace(stage, role=_Cheat(stage, self.attack, self.seats)) if cheats else stage
 
     def on_trained(self, stage: Trained) -> Trained:
-        if not len(x := torch.tensor(stage.data.x_validation[: self.rows])):
+        if not len(x := as_batch(stage.data.x_validation[: self.rows])):
             return stage
         stage.defense_chain.meter = lambda rows: None  # the job itself would not release these rows
         stage.role.model.eval()

@@ -7,17 +7,19 @@ from vfl.audit.attack import Attack
 from vfl.audit.knowledge import Floats, Guess, Known
 from vfl.audit.learners import learn
 from vfl.audit.view import AttackerView
+from vfl.networks.modules.feeding import Features, as_batch
 from vfl.networks.modules.model import Model
 
 
-def embed(view: AttackerView, inputs: Floats) -> Floats | None:
+def embed(view: AttackerView, inputs: Features) -> Floats | None:
     """The embeddings of this party's trained bottom, if it has one."""
     if view.bottom is None:
         return None
     model = Model(view.bottom).eval()
     model.candidates = view.linked
     with torch.no_grad():
-        return torch.cat([model.embed(chunk) for chunk in torch.from_numpy(inputs).split(2048)]).numpy()
+        chunks = (as_batch(inputs[start : start + 2048]) for start in range(0, len(inputs), 2048))
+        return torch.cat([model.embed(chunk) for chunk in chunks]).numpy()
 
 
 class ModelCompletion(Attack):

@@ -3,7 +3,6 @@
 Steps are stacked and padded to one length. Each layer's inputs are whitened, so that solvers converge.
 """
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -15,6 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vfl.audit.knowledge import Floats
 from vfl.audit.view import AttackerView, Step
+from vfl.networks.modules.building import clone
+from vfl.networks.modules.feeding import as_batch
 from vfl.networks.modules.layers import split_frozen, trained
 from vfl.networks.modules.model import Model
 from vfl.networks.protocols.p2 import tape
@@ -124,8 +125,8 @@ class Replay:
 
     def __init__(self, view: AttackerView) -> None:
         assert view.bottom is not None
-        self._inputs = torch.from_numpy(view.inputs)
-        self._model = Model(copy.deepcopy(view.bottom), seed=view.seed).train()
+        self._inputs = view.inputs
+        self._model = Model(clone(view.bottom), seed=view.seed).train()
         self._layers, self._parameters = _top_layers(self._model.bottom), trained(self._model.bottom)
 
     def __call__(self, step: Step) -> tuple[Tensor, list[dict[str, Tensor]]]:
@@ -134,7 +135,7 @@ class Replay:
             parameter.data, parameter.grad = weight, gradient
         self._model.steps = step.number
         with tape.recording(self._layers) as calls:
-            h = self._model.embed(self._inputs[step.rows])
+            h = self._model.embed(as_batch(self._inputs[step.rows]))
         return h.detach(), [_coefficients(call, call is calls[0]) for call in reversed(calls)]
 
 
