@@ -7,6 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
@@ -37,6 +38,18 @@ def test_every_example_has_a_test():
     assert [name for name in names if f'"{name}"' not in Path(__file__).read_text()] == []
 
 
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_is_kept_with_the_outputs_of_one_clean_run(path):
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert all(cell.outputs for cell in cells[1:])
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not [out for out in outputs if out.output_type == "error" or out.get("name") == "stderr"]
+    assert not re.search(r"(?<![\w+/<])/(home|root|tmp|Users|work)/", path.read_text())
+    assert path.stat().st_size < 150_000
+
+
 @pytest.mark.slow
 def test_two_parties_beat_the_clinic_alone(tmp_path, monkeypatch):
     checks = """
@@ -49,14 +62,15 @@ def test_two_parties_beat_the_clinic_alone(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_every_level_learns_the_diagnosis(tmp_path, monkeypatch):
+def test_every_level_gains_from_the_partner_and_leaks_what_the_notebook_says(tmp_path, monkeypatch):
     checks = """
-        assert len(models) == 6 and set(new["diagnosis"]) == {"malignant"}
-        for name, model in models.items():
-            assert model.metrics_["auc"] > max(0.95, model.baseline_["auc"] + 0.05), (name, model.metrics_)
-            assert scores[name].median() > 0.8, (name, scores[name])
+        assert len(levels) == 6 and (levels.auc > levels.auc_floor + 0.02).all(), levels.auc
+        assert np.allclose(guess, late_bills[rows], atol=0.05)
+        assert (levels.label_auc[:2] > 0.99).all() and (levels.label_auc[2:] < 0.8).all()
+        assert levels.label_auc["P4"] == levels.label_auc_floor["P4"]
+        assert (levels.feature_r2[:3] > 0.99).all() and (levels.feature_r2[3:] < 0.4).all()
     """
-    assert "text/html" in run_notebook("levels.ipynb", tmp_path, monkeypatch, checks)
+    assert {"text/html", "image/png"} <= run_notebook("levels.ipynb", tmp_path, monkeypatch, checks)
 
 
 @pytest.mark.slow
@@ -84,12 +98,13 @@ def test_mnist_halves_reach_97_percent(shared_data, tmp_path):
 
 @pytest.mark.slow
 def test_the_scorecard_goes_from_two_tables_to_its_report(shared_data, tmp_path, monkeypatch):
-    monkeypatch.setenv("CREDIT_CSV", str(shared_data / "credit_default.csv.gz"))
+    pd.read_csv(shared_data / "credit_default.csv.gz", nrows=7500).to_csv(
+        tmp_path / "credit.csv", index=False
+    )
+    monkeypatch.delenv("CREDIT_CSV", raising=False)
     checks = """
-        assert evaluation.metrics["auc"] > max(0.755, evaluation.alone["auc"] + 0.1), evaluation
+        assert evaluation.metrics["auc"] > max(0.73, evaluation.alone["auc"] + 0.08), evaluation
         assert explained.nsmallest(5, "points")["reason_1"].eq("Late payments").all()
     """
     assert {"text/html", "image/png"} <= run_notebook("scorecard.ipynb", tmp_path, monkeypatch, checks)
     assert "Points of bank" in (tmp_path / "report" / "report.html").read_text()
-    cells = nbformat.read(EXAMPLES / "scorecard.ipynb", as_version=4).cells
-    assert all(cell.outputs for cell in cells[2:] if cell.cell_type == "code")

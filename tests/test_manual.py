@@ -22,6 +22,7 @@ from tests.hosts.sites import free_address
 from tests.tables import frames
 from vfl.estimators.base import Estimator
 from vfl.jobs.demo import write_demo
+from vfl.plan.batches import Defaults
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -96,10 +97,11 @@ def on_loopback(code, stack):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)  # the audit's example takes 150 CPU seconds
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if examples(text)])
 def test_the_examples_run(page, tmp_path, monkeypatch, other_sites):
     furnish(tmp_path)
+    # By default a table this short gets hundreds of epochs, and a few take the same path.
+    monkeypatch.setattr(Defaults, "least_steps", lambda self, rows: 1)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     with ExitStack() as stack:
@@ -120,15 +122,30 @@ def test_the_paths_outside_vfl_resolve():
 
 
 RESOLVE = """
-import importlib, operator, sys
+import functools, importlib, sys, types
 
-for path in sys.argv[1:]:
-    for name in [name for name in sys.modules if name.partition(".")[0] == "vfl"]:
-        del sys.modules[name]  # or one path would resolve only because another had imported its module
+def step(parent, name):
+    found = getattr(parent, name)
+    if isinstance(found, types.ModuleType) and found.__name__ == f"{parent.__name__}.{name}":
+        del vars(parent)[name]  # or it would resolve only because something else had imported it
+        if not hasattr(parent, name):
+            doubtful.add(found.__name__)
+        setattr(parent, name, found)
+    return found
+
+def resolve(path, step):
     try:
-        operator.attrgetter(path.removeprefix("vfl."))(importlib.import_module("vfl"))
+        functools.reduce(step, path.split(".")[1:], importlib.import_module("vfl"))
     except AttributeError as error:
         print(f"{path}: {error}")
+
+doubtful = set()
+for path in sys.argv[1:]:
+    resolve(path, step)
+for path in sorted(doubtful):  # its package may import it, which only a fresh start can tell
+    for name in [name for name in sys.modules if name.partition(".")[0] == "vfl"]:
+        del sys.modules[name]
+    resolve(path, getattr)
 """
 
 
