@@ -51,7 +51,7 @@ def furnish(folder):
     write_demo(folder / "demo")
     for place, label in ((folder, "default"), (folder / "credit", "default_payment_next_month")):
         place.mkdir(exist_ok=True)
-        for name, table in frames(rows=600).items():
+        for name, table in frames(rows=300).items():
             table.rename(columns={"y": label}).to_csv(place / f"{name}.csv", index=False)
     for name, table in frames(rows=20, seed=1).items():
         for suffix in ("test", "new"):
