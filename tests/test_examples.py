@@ -62,10 +62,10 @@ def test_two_parties_beat_the_clinic_alone(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_every_level_gains_from_the_partner_and_leaks_what_the_notebook_says(tmp_path, monkeypatch):
+def test_every_level_learns_and_leaks_what_the_notebook_says(tmp_path, monkeypatch):
     checks = """
         # The last three levels round at random, so their bounds are wide.
-        assert len(levels) == 6 and (levels.auc - levels.auc_floor > [0.03] * 3 + [-0.05] * 3).all(), levels.auc
+        assert (levels.auc - levels.auc_floor > [0.03] * 3 + [-0.05] * 3).all(), levels.auc
         assert np.allclose(guess, late_bills[rows], atol=0.05)
         assert (levels.label_auc[:2] > 0.99).all() and (levels.label_auc[2:] < 0.8).all()
         assert levels.label_auc["P4"] == levels.label_auc_floor["P4"]
