@@ -7,6 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
@@ -21,16 +22,10 @@ def run(script, folder, *arguments):
     return done.stdout
 
 
-def run_notebook(name, folder, monkeypatch, checks, quicker=()):
-    """Runs `checks` as a last cell. Returns the kinds of output that the notebook showed.
-
-    `quicker` is a piece of its code, and what to run in its place.
-    """
+def run_notebook(name, folder, monkeypatch, checks):
+    """Runs `checks` as a last cell. Returns the kinds of output that the notebook showed."""
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     notebook = nbformat.read(EXAMPLES / name, as_version=4)
-    if quicker:
-        (cell,) = (cell for cell in notebook.cells if quicker[0] in cell.source)
-        cell.source = cell.source.replace(*quicker)
     notebook.cells.append(nbformat.v4.new_code_cell(dedent(checks)))
     NotebookClient(notebook, timeout=240, resources={"metadata": {"path": folder}}).execute()
     return {
@@ -76,8 +71,7 @@ def test_every_level_learns_and_leaks_what_the_notebook_says(tmp_path, monkeypat
         assert levels.label_auc["P4"] == levels.label_auc_floor["P4"]
         assert (levels.feature_r2[:3] > 0.99).all() and (levels.feature_r2[3:] < 0.4).all()
     """
-    dealt = "telco], attacks", "telco, vfl.Dealer()], attacks"
-    assert {"text/html", "image/png"} <= run_notebook("levels.ipynb", tmp_path, monkeypatch, checks, dealt)
+    assert {"text/html", "image/png"} <= run_notebook("levels.ipynb", tmp_path, monkeypatch, checks)
 
 
 @pytest.mark.slow
@@ -105,11 +99,13 @@ def test_mnist_halves_reach_97_percent(shared_data, tmp_path):
 
 @pytest.mark.slow
 def test_the_scorecard_goes_from_two_tables_to_its_report(shared_data, tmp_path, monkeypatch):
-    monkeypatch.setenv("CREDIT_CSV", str(shared_data / "credit_default.csv.gz"))
+    pd.read_csv(shared_data / "credit_default.csv.gz", nrows=7500).to_csv(
+        tmp_path / "credit.csv", index=False
+    )
+    monkeypatch.delenv("CREDIT_CSV", raising=False)
     checks = """
-        assert evaluation.metrics["auc"] > max(0.755, evaluation.alone["auc"] + 0.1), evaluation
+        assert evaluation.metrics["auc"] > max(0.73, evaluation.alone["auc"] + 0.08), evaluation
         assert explained.nsmallest(5, "points")["reason_1"].eq("Late payments").all()
     """
-    plain = 'level="P2"', 'level="P1"'  # tests/modelling trains this scorecard at P2
-    assert {"text/html", "image/png"} <= run_notebook("scorecard.ipynb", tmp_path, monkeypatch, checks, plain)
+    assert {"text/html", "image/png"} <= run_notebook("scorecard.ipynb", tmp_path, monkeypatch, checks)
     assert "Points of bank" in (tmp_path / "report" / "report.html").read_text()

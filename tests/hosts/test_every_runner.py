@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from torch import nn
 
 import vfl
 from parties.net import Roster
@@ -28,9 +27,7 @@ class Linked:
 
 
 def train_and_predict(net, level):
-    # At a ReLU's kink, random rounding could switch a row's whole gradient on or off.
-    head = nn.Sequential(nn.LazyLinear(4), nn.Tanh(), nn.LazyLinear(1))
-    model = vfl.SplitVFL(level=level, head=head, **SMALL | {"epochs": 1})
+    model = vfl.SplitVFL(level=level, **SMALL | {"epochs": 1})
     if net.name == "notary":
         model.fit([vfl.Dealer("notary")], runner=Linked(net))
         dealer_program("predict", False, net)

@@ -46,7 +46,9 @@ def test_only_the_active_party_sees_each_steps_loss_and_a_result_stops_nothing()
     assert "callback" not in str(model.disclosure_)
 
 
-@pytest.mark.parametrize("runner", ["threads", "hosts", pytest.param("processes", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "runner", ["threads", *(pytest.param(name, marks=pytest.mark.slow) for name in ("hosts", "processes"))]
+)
 def test_a_stopped_run_stores_the_model_of_a_shorter_one(runner, tmp_path):
     runner = {"threads": vfl.Threads(), "processes": vfl.Processes(), "hosts": LoopbackTls(tmp_path)}[runner]
     model = network(learning_rate=0.05, folds=2).fit(

@@ -31,6 +31,8 @@ class Spy(Method):
 
 
 def loss_of(task, outputs, y, class_weights=None):
+    if callable(task):  # another loss, which gives one value a row
+        return task(outputs, y).mean()
     if task == "regression":
         return functional.mse_loss(outputs[:, 0], y) / 2
     logits = torch.cat([torch.zeros_like(outputs), outputs], dim=1) if task == "binary" else outputs

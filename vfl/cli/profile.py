@@ -29,6 +29,8 @@ def command(
     settings: dict[str, Any] = {key: job.settings[key] for key in keys if key in job.settings} | (
         {} if bins is None else {"bins": bins}
     )
+    if (loss := job.estimator().terms().loss) and loss.sets_metric:  # which only those of a number do
+        settings["task"] = "regression"
     profiles = profile(parties, runner=job.runner(only), out=out, progress=True, **settings)
     for name, found in profiles.items():
         say(f'The profile of "{name}" is {out / name / "profile.html"}, which also says who learned what.')

@@ -64,7 +64,8 @@ class DefenseChain:
             if task not in defense.tasks:
                 raise InputError(
                     f'The defence {defense.kind} of "{party}" needs a {" or ".join(defense.tasks)} task, and '
-                    f"this one is {task}. Use gaussian or laplace."
+                    f"this one is {task}. Use "
+                    f"{'decryption_noise' if task == 'survival' else 'gaussian or laplace'}."
                 )
 
     def labels(self, y: Tensor, classes: int, stream: Stream) -> Tensor:

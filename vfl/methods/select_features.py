@@ -30,6 +30,7 @@ from parties.net import ACTIVE, PASSIVE, Array, AtMost, Channel, Message, Roster
 from parties.net.encrypted import CIPHERTEXTS, PUBLIC_KEY, recv_ciphertexts, recv_key
 from vfl.networks.method import Hooks
 from vfl.objectives.binning import Integers, cut
+from vfl.objectives.targets import ordered
 from vfl.plan.disclosure import Fact, Topic, active_learns, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
@@ -152,7 +153,7 @@ def _select_at_active(
 ) -> tuple[dict[str, object], NDArray[np.bool_]]:
     y, width = stage.rows.y_train, _slots(stage)[1]
     assert y is not None and stage.rows.target is not None
-    classes = y if stage.classes else cut(stage.rows.target.one_value(y), QUARTILES)
+    classes = y if stage.classes else cut(ordered(stage.rows.target, y), QUARTILES)
     values = {
         name: sorted(information_value(counts).tolist(), reverse=True)
         for name, counts in active(stage, method, classes).items()

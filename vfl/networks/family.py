@@ -191,8 +191,9 @@ def _disclosure(terms: NetworkTerms, roster: Roster, stage: Built | None, own: l
     facts.append(
         Fact(
             EVERYONE,
-            "The agreed terms, each batch's rows, the kind of task and its number of classes, the kinds and "
-            "sizes of every party's trained layers (and so its number of prepared features), and how long "
+            "The agreed terms, each batch's rows, the kind of task and its number of classes or labels, the "
+            "kinds and sizes of every party's trained layers (and so its number of prepared features), "
+            "and how long "
             "each step takes.",
         )
     )

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from parties.data import Table, Target
 from parties.data.vectors import Rows
 from parties.errors import InputError
@@ -72,7 +74,7 @@ def fit_target(
         )
     if kind == "huber":  # from here on it is in the units of the standardised label
         chosen["delta"] = _HUBER_DELTA if chosen["delta"] is None else chosen["delta"] / target.scale
-    return dataclasses.replace(target, loss=chosen)
+    return dataclasses.replace(target, loss=chosen, exposure=table.spec.exposure_column)
 
 
 def with_function(target: Target, function: Callable[..., Any], y: Labels) -> Target:
@@ -81,6 +83,17 @@ def with_function(target: Target, function: Callable[..., Any], y: Labels) -> Ta
         target.outputs, usual=loss_of(target), function=function, centre=target.mean, scale=target.scale
     )
     return OwnTarget(**vars(target), own_loss=own.fitted(y))
+
+
+def ordered(target: Target, y: Labels) -> Labels:
+    """One value a row, for tools that compare labels. Where it has several, how far it lies above the usual.
+
+    That is the label less what the overall rate gives; an event less the hazard so far; or the first label.
+    """
+    if y.ndim == 1:
+        return y
+    loss = loss_for(loss_of(target).task, target.outputs)
+    return -loss.derivatives(np.zeros((len(y), loss.outputs)), y, np.ones(len(y)))[0][:, 0]
 
 
 def _named(loss: Mapping[str, Any]) -> str:

@@ -27,6 +27,7 @@ class Terms(Option):
     """What every kind of model takes."""
 
     takes_init: ClassVar[bool] = False  # its family can start from an earlier model
+    trains: ClassVar[bool] = True  # or it only reads the labels, under any loss and at any level
     takes_network_keys: ClassVar[bool] = False  # see `Holder.network_keys`
 
     model: str

@@ -77,7 +77,7 @@ def _page(e: Measurements) -> str:
         for c in columns.columns
     ]
     calibration = list(zip(e.calibration["predicted"], e.calibration["observed"], strict=True))
-    ends = [(end, end) for end in (np.min(calibration), np.max(calibration))]
+    ends = [(end, end) for end in (np.min(calibration), np.max(calibration))] if calibration else []
     return render(
         templates(),
         "report.html",
@@ -92,7 +92,9 @@ def _page(e: Measurements) -> str:
         tables=_tables(e, decisions),
         calibration=Lines(
             "Observed against predicted", "", {"model": calibration}, ("Predicted", "Observed"), ends
-        ),
+        )
+        if calibration
+        else None,
         calibrated="The probabilities have been recalibrated." * bool(decisions.calibration),
         shifts=_shifts(e),
     )

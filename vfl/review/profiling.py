@@ -46,6 +46,8 @@ from vfl.statistics.pair import Pair
 
 @dataclass(frozen=True, kw_only=True)
 class ProfileTerms(Terms):
+    trains = False
+
     bins: Annotated[int, Field(ge=2, le=MAX_BINS)] = 10
     allow_small_batches: bool = field(default=False, metadata=OWN)
 

@@ -44,7 +44,7 @@ def check_loss(terms: Terms, roster: Roster, party: Holder) -> None:
             raise InputError(
                 f"The {key} is the function {own.name}, and a file holds no code. Pass it again."
             )
-    if (what := unusual_objective(terms, party)) is None:
+    if (what := unusual_objective(terms, party)) is None or not terms.trains:
         return
 
     def runs_at(level: Level) -> bool:
@@ -57,8 +57,9 @@ def check_loss(terms: Terms, roster: Roster, party: Holder) -> None:
             f"Use one of {', '.join(levels_where(runs_at))}."
         )
     for method in getattr(terms, "methods", ()):
-        is_soft = method.kind in _SOFT_METHODS
-        if is_soft or (method.kind == "select_features" and party.has_many_labels):
+        if method.kind == "select_features" and party.has_many_labels:
+            raise InputError("The method select_features ranks columns by one label. Remove it, or name one.")
+        if method.kind in _SOFT_METHODS:
             raise InputError(f"The method {method.kind} does not go with {what}. Remove one.")
 
 

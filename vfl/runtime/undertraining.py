@@ -57,9 +57,9 @@ def _chance(metric: str, target: Target, y: NDArray[Any]) -> tuple[float, float]
         scores = loss.scores(np.tile(loss.start(y, np.ones(len(y))), (len(y), 1)))
         value, each = usual_metrics(target, y, scores)[metric], loss.of_scores(scores, y)
         return value, value * float(each.std() / max(each.mean(), 1e-30)) / math.sqrt(len(y))
-    counts = np.bincount(target.one_value(y).astype(np.int64), minlength=2)
     if metric == "concordance":
-        return 0.5, math.sqrt(1 / (12 * max(1, int(counts[1]))))
+        return 0.5, math.sqrt(1 / (12 * max(1, int(y[:, 1].sum()))))
+    counts = np.array(loss_of(target).class_counts(y)) if target.names else np.bincount(y, minlength=2)
     if metric == "auc":
         return 0.5, math.sqrt((len(y) + 1) / (12 * max(1, int(counts[0]) * int(counts[1]))))
     largest = float(counts.max()) / len(y)

@@ -11,6 +11,7 @@ from parties.data.parse.columns import Column
 from parties.data.vectors import Rows
 from vfl.objectives.binning import Integers, thresholds
 from vfl.objectives.losses import Floats, Labels
+from vfl.objectives.targets import ordered
 
 FEWEST = 5  # rows of each class in a bin whose counts are opened
 LEAST_SHARE = 0.02  # of the rows in a bin, by default
@@ -59,12 +60,11 @@ def bin_columns(
 
 def events_of(target: Target, y: Labels) -> tuple[Integers, str]:
     """1 for each row with the event that bins are compared by, and that event in words."""
-    if target.names or target.task == "survival":
-        return target.one_value(y).astype(
+    if y.ndim > 1:
+        event = "a rate above the overall one" if target.is_rate else "an event sooner than usual"
+        return (ordered(target, y) > 0).astype(
             np.int64
-        ), f"the label {target.names[0]}" if target.names else "the event"
-    if target.is_rate:
-        return (target.one_value(y) > 1).astype(np.int64), "a rate above the overall one"
+        ), f"the label {target.names[0]}" if target.names else event
     if not target.classes:
         return (y > np.median(y)).astype(np.int64), "a label above its median"
     chosen = 1 if len(target.classes) == 2 else int(np.bincount(y).argmax())

@@ -30,13 +30,18 @@ def separation(counts: Integers) -> float:
 
 def own_leaks(preprocessor: Preprocessor, table: Table, rows: Rows, target: Target, y: Labels) -> list[str]:
     """Warnings of the label holder's own columns, going by some of its training rows."""
-    if target.names:
+    rows, y, found = rows[:_ROWS], y[:_ROWS], []
+    if y.ndim > 1:
+        binary = Target("binary", "", (0, 1))
         each = (
-            own_leaks(preprocessor, table, rows, Target("binary", "", (0, 1)), own)
-            for own in y.T[:_MOST_LABELS].astype(np.int64)
+            [(binary, column.astype(np.int64)) for column in y.T[:_MOST_LABELS]]
+            if target.names
+            else [(target, y[:, 0])]
         )
-        return list(dict.fromkeys(text for texts in each for text in texts))
-    rows, y, found = rows[:_ROWS], target.one_value(y[:_ROWS]), []
+        each += [(binary, y[:, 1].astype(np.int64))] if target.task == "survival" else []
+        return list(
+            dict.fromkeys(text for one in each for text in own_leaks(preprocessor, table, rows, *one))
+        )
     if len(y) < _FEWEST_ROWS or (
         target.task == "binary" and np.bincount(y, minlength=2).min() < _ROWS_IN_BIN
     ):

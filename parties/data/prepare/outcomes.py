@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from parties.data.names import quoted
+from parties.data.names import header_key, quoted
 from parties.data.parse.labels import Labels
 from parties.data.parse.numbers import read_booleans
 from parties.data.parse.table import Table
@@ -12,15 +12,20 @@ from parties.errors import InputError
 
 def flags(table: Table, rows: Rows, names: tuple[str, ...]) -> Floats:
     """A column of ones and zeros for each of these labels."""
-    if len(table.label_columns) != len(names):
+    by_name, wanted = (
+        {header_key(each.name): each for each in table.label_columns},
+        list(map(header_key, names)),
+    )
+    # Labels that were given beside the features may go by their order.
+    columns = [by_name[key] for key in wanted if key in by_name]
+    columns = columns or list(table.label_columns) * (table.spec.label_column is None)
+    if not len(columns) == len(by_name) == len(names):
         raise InputError(
             f"{table.source}: the model has the labels {', '.join(map(quoted, names))}. "
             "List them as label_column."
         )
     found = []
-    for place, name in enumerate(names):
-        named = (each for each in table.label_columns if each.name == name)
-        labels = next(named, table.label_columns[place])
+    for labels in columns:
         words = read_booleans(labels.cells.distinct)
         found.append(values := np.where(np.isnan(words), labels.numbers, words)[labels.cells.codes[rows]])
         require(

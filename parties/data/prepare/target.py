@@ -108,7 +108,7 @@ class Target:
         if form == "robust":  # outliers would set the mean and the deviation
             low, middle, high = np.quantile(values, (0.25, 0.5, 0.75)).tolist()
             spread = (high - low) / 1.349 or float(np.mean(abs(values - middle)))
-            return cls(task, reason, (), middle, max(spread, float(values.std()) / 1e4))
+            return cls(task, reason, (), middle, spread)
         if form == "survival":
             if not outcomes.events(table, rows).any():
                 raise InputError(f"{table.source}: no aligned row has the event. Check event_column.")
@@ -118,9 +118,7 @@ class Target:
             rate = float(amounts.sum() / outcomes.exposures(table, rows).sum())
             # Small counts keep their own likelihood. Anything else is brought to a mean of 1.
             unit = max(float(values.mean()), float((values == np.floor(values)).all()))
-            return cls(
-                task, reason, scale=rate, loss=dict(loss), unit=unit, exposure=table.spec.exposure_column
-            )
+            return cls(task, reason, scale=rate, loss=dict(loss), unit=unit)
         return cls(task, reason, (), float(values.mean()), float(values.std()) or 1.0)
 
     @classmethod
@@ -269,12 +267,6 @@ class Target:
             table, labels, present & (lookup < 0), "is not a class of the model. Correct it, or train again"
         )
         return lookup[codes].astype(np.int64)
-
-    def one_value(self, y: NDArray[Any]) -> NDArray[Any]:
-        """Encoded labels for tools that take one a row: a rate, the event, or the first of several labels."""
-        if self.is_rate:
-            return np.asarray(y[:, 0] / y[:, 1])
-        return y if y.ndim == 1 else y[:, int(self.task == "survival")]
 
     def decode(self, scores: ArrayLike) -> "pd.DataFrame":
         """`prediction` and each `p_<class>`, from rows of probabilities or of one standardised value."""

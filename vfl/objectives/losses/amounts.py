@@ -47,9 +47,6 @@ class SquaredError(Loss):
     def hessian(self, outputs: Floats) -> Floats:
         return np.ones_like(outputs)
 
-    def link(self, outputs: Tensor) -> Tensor:
-        return outputs
-
     def each(self, outputs: Tensor, y: Tensor) -> Tensor:
         return (outputs[:, 0] - y) ** 2 / 2
 
@@ -89,7 +86,7 @@ class Huber(_Robust):
     def each(self, outputs: Tensor, y: Tensor) -> Tensor:
         from torch.nn.functional import huber_loss
 
-        return huber_loss(outputs[:, 0], y.to(outputs.dtype), reduction="none", delta=self.delta)
+        return huber_loss(outputs[:, 0], _near(y).to(outputs.dtype), reduction="none", delta=self.delta)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,5 +117,10 @@ class Pinball(_Robust):
         return np.array([np.quantile(y, self.quantile, weights=weights, method="inverted_cdf")], np.float64)
 
     def each(self, outputs: Tensor, y: Tensor) -> Tensor:
-        errors = outputs[:, 0] - y
+        errors = outputs[:, 0] - _near(y)
         return errors * ((errors > 0).to(errors.dtype) - self.quantile)
+
+
+def _near(y: Tensor) -> Tensor:
+    """A label further out has the same gradient, and its loss would look like that of a diverged run."""
+    return y.clamp(-1e5, 1e5)

@@ -111,6 +111,14 @@ class Loss(ABC):
                 break
         return start
 
+    def link(self, outputs: Tensor) -> Tensor:
+        """Outputs as probabilities, standardised values or relative rates."""
+        if self.link_name == "exp":
+            return outputs.clamp(max=_LARGEST_LOG).exp()
+        if self.link_name == "identity":
+            return outputs
+        return outputs.sigmoid() if self.link_name == "sigmoid" else outputs.softmax(dim=-1)
+
     @abstractmethod
     def each(self, outputs: Tensor, y: Tensor) -> Tensor:
         """Each row's loss, without class weights."""
@@ -120,7 +128,7 @@ class Loss(ABC):
         each = self.each(outputs, y) if weights is None else self.each(outputs, y) * weights
         return (each if self.class_weights is None else each * each.new_tensor(self.class_weights)[y]).mean()
 
-    # Shares, soft targets and the audit need the members below. Only a loss with its canonical link has
+    # Shares and soft targets need the members below. Only a loss with its canonical link has
     # them, so that a row's gradient is link(outputs) - targets.
 
     def gradient(self, outputs: Floats, y: Labels) -> Floats:
@@ -133,10 +141,6 @@ class Loss(ABC):
 
     def hessian(self, outputs: Floats) -> Floats:
         """The diagonal of each row's, without class weights: (rows, outputs)."""
-        raise self._not_canonical()
-
-    def link(self, outputs: Tensor) -> Tensor:
-        """Outputs as probabilities or standardised values, in the form of `targets`."""
         raise self._not_canonical()
 
     def soft_mean(self, outputs: Tensor, targets: Tensor) -> Tensor:

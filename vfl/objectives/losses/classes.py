@@ -55,9 +55,6 @@ class CrossEntropy(Loss):
         p = self.scores(outputs)[:, -self.outputs :]
         return np.maximum(p * (1 - p), LEAST_HESSIAN)
 
-    def link(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(dim=-1)
-
     def soft_mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
 
@@ -81,9 +78,6 @@ class BinaryCrossEntropy(CrossEntropy):
 
     def start(self, y: Labels, weights: Floats, prior: float = 0.0) -> Floats:
         return np.diff(super().start(y, weights, prior))
-
-    def link(self, outputs: Tensor) -> Tensor:
-        return outputs.sigmoid()
 
     def soft_mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
         import torch
@@ -127,9 +121,6 @@ class MultiLabel(Loss):
 
     def hessian(self, outputs: Floats) -> Floats:
         return np.maximum((p := self.scores(outputs)) * (1 - p), LEAST_HESSIAN)
-
-    def link(self, outputs: Tensor) -> Tensor:
-        return outputs.sigmoid()
 
     def each(self, outputs: Tensor, y: Tensor) -> Tensor:
         return self.each_label(outputs, y).mean(dim=1)
