@@ -43,6 +43,18 @@ def test_gradients_in_the_clear_give_each_form_of_label_away(form):
     assert all(words in " ".join(found.notes) for words in (note, '"backdoor" was not tried') if note)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["poisson", "cox", "list"])
+def test_small_batches_give_them_away_under_encryption(form):
+    terms, keys, _ = FORMS[form]
+    model = vfl.AggVFL(level="P2", epochs=1, batch_size=4, allow_small_batches=True, baseline=False, **terms)
+    attacks = ["least squares", "gradient matching", "stand-in head"]
+    found = examine(model, parties(keys), attacks=attacks)
+    scores = found.frame().set_index("attack").score
+    assert scores[attacks].notna().all() and scores["least squares"] > 0.85
+    assert "model the usual loss of one label" in " ".join(found.notes)
+
+
 def test_trees_give_a_list_of_labels_away_too():
     _, keys, note = FORMS["list"]
     model = vfl.SecureBoost(level="P1", epochs=1, baseline=False)

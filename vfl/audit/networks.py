@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from parties.party import Holder
+from parties.party import ActiveParty, Holder
 from parties.runners import Threads
 from vfl.audit.attack import Attack, guesses_of, heading, on
 from vfl.audit.attacks import (
@@ -30,6 +30,7 @@ from vfl.audit.view import AttackerView
 from vfl.estimators.base import Estimator
 from vfl.plan.level import Level
 from vfl.plan.terms import NetworkTerms
+from vfl.runtime.objective import unusual_objective
 
 BUILT_IN = (
     direct.Reading(),
@@ -54,8 +55,7 @@ def examine(trial: Trial) -> Examined:
     methods, attacks = cast(NetworkTerms, trial.estimator.terms()).methods, trial.attacks(BUILT_IN)
     roster = trial.runner.roster({party.name: party.role for party in trial.parties})
     backdoors = [attack for attack in attacks if isinstance(attack, backdoor.Backdoor)]
-    untouched = [party.name for party in trial.parties if isinstance(party, Holder) and not party.preprocess]
-    can_mark = roster.passives[0] not in untouched
+    can_mark = roster.passives[0] not in _untouched(trial)
     probes = [backdoor.planting(attack, roster.passives[0]) for attack in backdoors if can_mark]
     model = trial.fit(methods=[*methods, Recorder(rows=trial.rows), *probes])
     recordings: dict[str, Recording] = {name: kept.pop("recording") for name, kept in model.kept_.items()}
@@ -79,19 +79,7 @@ def examine(trial: Trial) -> Examined:
         for f in findings
         if f.attack.secret == "embeddings" and f.rows
     ]
-    notes += [
-        f'The attack "{attack.name}" was not tried: it aims at one class, '
-        "or at a high value of a plain number."
-        for attack in backdoors
-        if not _can_aim(active.view)
-    ]
-    notes += [
-        f'The attack "{attack.name}" was not tried: it marks prepared features, '
-        f'and "{roster.passives[0]}" has none.'
-        for attack in backdoors
-        if not can_mark
-    ]
-    notes += [describe(name, len(recordings[name].columns)) for name in untouched]
+    notes += _left_out(trial, model, recordings, backdoors)
     return Examined(model, findings, notes + _notes(model, recordings), _sees(model.terms_.level))
 
 
@@ -217,6 +205,30 @@ def _backdoor(
         for model in (poisoned, honest)
     )
     return Finding(heading(attack), attacker.name, name, score, floor, rows)
+
+
+def _left_out(
+    trial: Trial, model: Estimator, recordings: Mapping[str, Recording], backdoors: Sequence[Attack]
+) -> list[str]:
+    """What the audit could not try on this job's loss and inputs."""
+    roster, untouched, notes = model.roster_, _untouched(trial), []
+    for attack in backdoors:
+        start = f'The attack "{attack.name}" was not tried:'
+        if not _can_aim(recordings[roster.active].view):
+            notes.append(f"{start} it aims at one class, or at a high value of a plain number.")
+        elif roster.passives[0] in untouched:
+            notes.append(f'{start} it marks prepared features, and "{roster.passives[0]}" has none.')
+    (holder,) = (party for party in trial.parties if isinstance(party, ActiveParty))
+    if (what := unusual_objective(model.terms_, holder)) and model.terms_.level.encrypts_gradients:
+        notes.append(
+            f"Gradient matching and the stand-in head model the usual loss of one label, and not {what}. "
+            "Their scores may be too low."
+        )
+    return notes + [describe(name, len(recordings[name].columns)) for name in untouched]
+
+
+def _untouched(trial: Trial) -> list[str]:
+    return [party.name for party in trial.parties if isinstance(party, Holder) and not party.preprocess]
 
 
 def _notes(model: Estimator, recordings: Mapping[str, Recording]) -> list[str]:

@@ -97,7 +97,9 @@ class _StandIn(nn.Module):
 
     def __init__(self, view: AttackerView, equations: Equations) -> None:
         super().__init__()
-        self.equations, self.loss, outputs = equations, view.shapes.loss, view.shapes.outputs
+        self.equations, loss, outputs = equations, view.shapes.loss, view.shapes.outputs
+        # A rate's or a hazard's gradient has no such form, so it is taken as that of a plain number.
+        self.link: Callable[[Tensor], Tensor] = torch.clone if loss.link_name == "exp" else loss.link
         epochs = int(equations.epochs.max()) + 1
         self.labels = nn.Parameter(torch.zeros(equations.count + 1, outputs))
         self.others = nn.Parameter(torch.zeros(equations.count + 1, outputs))
@@ -108,7 +110,7 @@ class _StandIn(nn.Module):
         rows, epochs, h = self.equations.rows, self.equations.epochs, self.equations.h
         axes = None if self.axes is None else self.axes[epochs]
         logits = (h if axes is None else h @ axes) + self.bias[epochs] + 0.3 * self.others[rows]
-        errors = self.loss.link(logits) - self.loss.link(self.labels)[rows]
+        errors = self.link(logits) - self.link(self.labels)[rows]
         return errors if axes is None else errors @ axes.mT
 
 
