@@ -51,7 +51,7 @@ def test_small_batches_give_them_away_under_encryption(form):
     attacks = ["least squares", "gradient matching", "stand-in head"]
     found = examine(model, parties(keys), attacks=attacks)
     scores = found.frame().set_index("attack").score
-    assert scores[attacks].notna().all() and scores["least squares"] > 0.85
+    assert scores[attacks].notna().all() and scores["least squares"] > scores["side knowledge"] + 0.1
     assert "model the usual loss of one label" in " ".join(found.notes)
 
 
