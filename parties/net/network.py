@@ -1,5 +1,6 @@
 """Who takes part, and one party's channels to the others."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -89,6 +90,13 @@ class Network:
     @property
     def rounds(self) -> int:
         return max((channel.rounds for channel in self.channels.values()), default=0)
+
+    def between(self, passive: str) -> "Network":
+        """The same channel, as if the active party and this passive one were alone."""
+        pair = copy.copy(self)
+        pair.roster = Roster(self.roster.active, (passive,))
+        pair.channels = {peer: self.channels[peer] for peer in pair.roster.neighbours(self.name)}
+        return pair
 
     def broadcast(self, message: Message[T], value: T) -> None:
         """The active party sends one value to every passive party."""

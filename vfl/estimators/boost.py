@@ -51,6 +51,7 @@ class SecureBoost(Estimator):
         baseline: also grow trees on the active party's columns alone, for `baseline_` and fallback scores.
         align: how IDs are matched: the keys of a job's `[align]` table, as a dict.
         id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
+        partners: "any" also trains on and scores the rows that only some passive parties hold.
         random_state: seeds each tree's sample of rows and columns.
         methods: `["select_features"]`, as for networks; trees take no other.
         folds: also cross-validate on this many parts of the training rows, for `report_["cross_validation"]`.
@@ -92,6 +93,7 @@ class SecureBoost(Estimator):
         baseline: bool = True,
         align: Any = None,
         id_format: str | None = None,
+        partners: str = "all",
         random_state: int = 0,
         methods: Sequence[Any] = (),
         folds: int | None = None,

@@ -76,6 +76,7 @@ class AggVFL(LinearModel):
         baseline: also train the active party alone, for `baseline_` and for fallback scores.
         align: how IDs are matched: the keys of a job's `[align]` table, as a dict.
         id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
+        partners: "any" also trains on and scores the rows that only some passive parties hold.
         methods: training methods from `vfl.methods`, as objects, kinds or tables.
         random_state: orders the batches and, with each party's own data, seeds its weights.
         folds: also cross-validate on this many parts of the training rows, for `report_["cross_validation"]`.
@@ -109,6 +110,7 @@ class AggVFL(LinearModel):
         baseline: bool = True,
         align: Any = None,
         id_format: str | None = None,
+        partners: str = "all",
         methods: Sequence[Any] = (),
         random_state: int = 0,
         folds: int | None = None,
@@ -145,6 +147,7 @@ class SplitVFL(_Network):
         baseline: also train the active party alone, for `baseline_` and for fallback scores.
         align: how IDs are matched: the keys of a job's `[align]` table, as a dict.
         id_format: "email", "phone" or "hex" gives such IDs one spelling before they are compared.
+        partners: "any" also trains on and scores the rows that only some passive parties hold.
         methods: training methods from `vfl.methods`, as objects, kinds or tables.
         random_state: orders the batches and, with each party's own data, seeds its weights.
         folds: also cross-validate on this many parts of the training rows, for `report_["cross_validation"]`.
@@ -180,6 +183,7 @@ class SplitVFL(_Network):
         baseline: bool = True,
         align: Any = None,
         id_format: str | None = None,
+        partners: str = "all",
         methods: Sequence[Any] = (),
         random_state: int = 0,
         folds: int | None = None,

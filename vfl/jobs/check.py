@@ -160,7 +160,8 @@ def _common_rows(findings: Findings, tables: dict[str, Table], roster: Roster) -
         name: to_numpy(pc.index_in(active.ids, value_set=table.ids, skip_nulls=True), np.int64, -1)
         for name, table in tables.items()
     }
-    common = np.all([found >= 0 for found in places.values()], axis=0)
+    held = [places[name] >= 0 for name in roster.passives]
+    common = np.any(held, axis=0) if findings.terms.is_partial(roster) else np.all(held, axis=0)
     findings.common = count = int(common.sum())
     hints = " ".join(table.id_hint() for table in tables.values())
     if count < max(findings.terms.align.min_overlap, 1):
@@ -171,7 +172,7 @@ def _common_rows(findings: Findings, tables: dict[str, Table], roster: Roster) -
         findings.notes.append(f"Only {count:,} IDs are common to all files. {hints}")
     keeps_all = active.labelled is None or active.spec.duplicates == "keep"
     usable = common if keeps_all else common & active.labelled
-    return {name: found[usable] for name, found in places.items()}
+    return {name: found[usable & (found >= 0)] for name, found in places.items()}
 
 
 def _rarity(terms: Terms, roster: Roster, party: Holder, modules: Modules) -> Rarity:
@@ -223,7 +224,7 @@ def _forecast(findings: Findings, job: Job) -> None:
     own = next(iter(findings.parties.values()))
     parties = {name: findings.parties.get(name, own) for name in roster.holders}
     usable = min(local.rows for local in parties.values())
-    if (holder := parties[roster.active]).table.spec.duplicates == "keep":
+    if (holder := parties[roster.active]).table.spec.duplicates == "keep" or terms.is_partial(roster):
         usable = holder.rows
     held_out = round(terms.validation_fraction * usable) if holder.held_out is None else holder.held_out
     rows = max(usable - held_out, 1)
@@ -267,12 +268,14 @@ def _plan_network(
         check_weights(terms.level.name, shapes)
     found = plain_widths(terms, roster, shapes)
     defaults = defaults_for(terms, shapes, rows, is_stock)
+    sizes = [local.rows for local in parties.values()]
+    held = min(sizes) / sizes[0] if terms.is_partial(roster) else 1.0
     findings.plan = plan = make_plan(
         terms,
         rows,
         default_rows(terms, roster, shapes),
         defaults,
-        Grouping(worth=parties[roster.active].worth),
+        Grouping(worth=parties[roster.active].worth * held),
     )
     for name in roster.passives if terms.level.encrypts_gradients else ():
         if not shapes.bottoms[name].is_linear:

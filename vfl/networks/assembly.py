@@ -29,7 +29,7 @@ from vfl.networks.modules.layers import shapes_of
 from vfl.networks.rarity import rarity
 from vfl.networks.role import LevelContext, protocol_of
 from vfl.networks.stages import Prepared
-from vfl.objectives.losses import Loss, Task, loss_for
+from vfl.objectives.losses import Floats, Loss, Task, loss_for
 from vfl.objectives.metrics import loss_of
 from vfl.plan.batch_rule import check_batch_rule, default_rows, exposures, plain_widths
 from vfl.plan.batches import Defaults, Plan, make_plan
@@ -39,7 +39,7 @@ from vfl.plan.losses import choose_loss
 from vfl.plan.options import to_json
 from vfl.plan.shapes import LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms, ScorecardTerms
-from vfl.runtime.division import effective_rows
+from vfl.runtime.division import counted_weights, effective_rows
 from vfl.runtime.rows import RowSplit, common_rows
 from vfl.runtime.session import TrainingSession
 from vfl.store import schemas
@@ -244,31 +244,39 @@ def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[
     if not (net.is_active or terms.level.on_shares):
         return []
     classes = [] if y is None else stage.loss.class_counts(y.numpy())
-    plan = _as_counted(stage, plan)
-    found = exposures(terms, net.roster, shapes, plan, classes, stage.session.settled.opened_counts)
-    exposed = [text for name, text in found.items() if name != net.name]
+    weights = None if stage.data.weights is None else stage.data.weights.numpy()
+    each = counted_weights(stage.rows.common, stage.rows.train, weights)
+    plans = {name: _as_counted(stage, plan, each.get(name, weights)) for name in net.roster.holders}
+    exposed = [
+        text
+        for name, counted in plans.items()
+        if name != net.name
+        and (
+            text := exposures(
+                terms, net.roster, shapes, counted, classes, stage.session.settled.opened_counts
+            ).get(name)
+        )
+    ]
     if terms.allow_small_batches:
         return exposed
     plain = plain_widths(terms, net.roster, shapes)
     for name in sorted(plain.keys() - {net.name}, key=lambda name: -plain[name]):
-        check_batch_rule(plan, name, plain[name] * (1 + terms.searched), terms.folds)
+        check_batch_rule(plans[name], name, plain[name] * (1 + terms.searched), terms.folds)
     for text in exposed:
         net.notify(Exposure(text))
     return exposed
 
 
-def _as_counted(stage: Prepared, plan: Plan) -> Plan:
+def _as_counted(stage: Prepared, plan: Plan, weights: Floats | None) -> Plan:
     """The plan with the worth of its poorest batch, which only the holder of the weights can tell."""
-    common, weights = stage.rows.common, stage.data.weights
+    common = stage.rows.common
     if weights is None and not common.has_repeats:
         return plan
     ids = common.ids(stage.rows.train) if common.has_repeats else np.arange(plan.rows)
     batches = map(plan.batch, range(plan.batches if stage.terms.level.gradient_receivers else 0))
-    each = [effective_rows(None if weights is None else weights[rows].numpy(), ids[rows]) for rows in batches]
+    each = [effective_rows(None if weights is None else weights[rows], ids[rows]) for rows in batches]
     if not any(each):
-        return replace(
-            plan, worth=effective_rows(None if weights is None else weights.numpy(), ids) / plan.rows
-        )
+        return replace(plan, worth=effective_rows(weights, ids) / plan.rows)
     return replace(plan, worth=min(1.0, min(filter(None, each)) / plan.smallest_batch))
 
 

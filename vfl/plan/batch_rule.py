@@ -175,8 +175,9 @@ def _too_few_rows(
 
 def _size(plan: Plan, separator: str = "") -> str:
     rows, counted = plan.smallest_batch, plan.counted(plan.smallest_batch)
-    return f"{rows:{separator}} rows" + f" (as good as {counted:,}, given weights and repeated IDs)" * (
-        counted < rows
+    return (
+        f"{rows:{separator}} rows"
+        + f" (as good as {counted:,}, given weights, repeated IDs and absent rows)" * (counted < rows)
     )
 
 

@@ -54,7 +54,7 @@ def adam_defaults(shapes: ModelShapes) -> Defaults:
         # A batch with only a row or two of a rare class leaves noise that a last step does not average out.
         return Defaults(0.05, steps=300, prior=2.0, distance=80.0, highest_rate=highest, most_batches=12)
     if not all(map(_is_shallow, (*shapes.bottoms.values(), shapes.head))):
-        return Defaults(prior=0.0, steps=600, least_batch=64)
+        return Defaults(prior=0.0, steps=600, large_batch=1024, least_batch=64)
     if shapes.weights < _SMALL_NETWORK:
         return Defaults(prior=12.0, distance=3.6, highest_rate=0.04, large_batch=1024)
     return Defaults(prior=12.0)

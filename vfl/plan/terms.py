@@ -40,6 +40,7 @@ class Terms(Option):
     random_state: Annotated[int, Field(ge=0, lt=2**63)] = 0
     align: psi.Terms = field(default_factory=psi.Terms)
     ids: IdRules = field(default_factory=IdRules)
+    partners: Literal["all", "any"] = "all"
     task: Literal["binary", "multiclass", "classification", "regression"] | None = field(
         default=None, metadata=OWN
     )
@@ -55,6 +56,10 @@ class Terms(Option):
     def matches_ids(self) -> bool:
         """Whether the parties' rows are joined by equal IDs."""
         return self.align.method != "fuzzy"
+
+    def is_partial(self, roster: Roster) -> bool:
+        """Whether a passive party may lack some of the rows."""
+        return self.partners == "any" and len(roster.passives) > 1
 
     def agreed(self) -> dict[str, object]:
         fields = (term.name for term in dataclasses.fields(self) if term.metadata != OWN)

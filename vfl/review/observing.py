@@ -71,7 +71,7 @@ def observe_party(segment: str | None, spec: PredictSpec, net: Network) -> Obser
     with open_scoring(spec, own, net, "evaluate") as scoring:
         net.notify(Progress("Scoring"))
         part, table, scores = scoring.spec.part, scoring.table, scoring.score(slice(None))
-        places, share = scoring.rows.places(), scoring.spec.party.spec.share
+        places, share = scoring.rows.held_places(), scoring.spec.party.spec.share
         found = column_stability(part.model.get("column_reference", []), table, places) if len(places) else {}
         stability = {net.name: found}
         if net.is_active:

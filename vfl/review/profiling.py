@@ -96,6 +96,7 @@ SHARED = Message("shared_statistics", PASSIVE, ACTIVE, Json(list[ColumnProfile],
 def profile_party(
     terms: ProfileTerms, party: Holder, folder: Path | None, record: bool, net: Network
 ) -> Profiled:
+    terms = replace(terms, partners="all")  # a profile compares the parties on the same rows
     check_roles(terms, net.roster, party)
     net.notify(Progress("Reading"))
     table = load(party.data, party.spec, terms.ids, name=party.name, ids=party.ids, labels=party.labels)

@@ -97,7 +97,8 @@ def divide(net: Network, table: Table, common: RowSet, terms: Terms, split: int 
         told = RowTerms(is_chosen=True)
     if net.is_active:
         weights = row_weights(table, positions[usable[~held]])
-        worth = effective_rows(weights, common.ids(usable[~held])) / max(1, int(np.sum(~held)))
+        each = counted_weights(common, usable[~held], weights).values()
+        worth = min(effective_rows(w, common.ids(usable[~held])) for w in each) / max(1, int(np.sum(~held)))
         # Two digits size a batch well enough.
         unit = 10.0 ** (math.floor(math.log10(worth or 1)) - 1)
         worth = math.floor(worth / unit + 1e-9) * unit if worth and terms.level.gradient_receivers else 1.0
@@ -115,6 +116,12 @@ def row_weights(table: Table, rows: Rows) -> Floats | None:
     if weights is not None and len(weights) and not weights.any():
         raise InputError(f"{table.source}: a whole set of rows has the weight 0. Check weight_column.")
     return weights
+
+
+def counted_weights(common: RowSet, rows: Indices, weights: Floats | None) -> dict[str | None, Floats | None]:
+    """The rows' weights under None, and for a partner that lacks some rows, with zeros there."""
+    each = 1.0 if weights is None else weights
+    return {None: weights, **{name: held * each for name, held in common.holders(rows).items()}}
 
 
 def effective_rows(weights: Floats | None, ids: Indices) -> float:

@@ -41,7 +41,7 @@ def of_scores(part: PartyModel, scores: Scores) -> Drift:
 def compare(net: Network, part: PartyModel, table: Table, rows: RowSet, scores: Scores | None) -> Drift:
     """Every holder calls this once the common rows are scored. It warns of what has shifted."""
     reference = part.model.get("column_reference", []) if rows.people >= FEWEST else []
-    own = column_stability(reference, table, rows.places())
+    own = column_stability(reference, table, rows.held_places())
     found = {(net.name, column): index for column, index in own.items()}
     if net.is_active:
         found |= {

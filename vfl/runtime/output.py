@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -106,6 +107,15 @@ def _merged_reasons(
     return {
         f"reason_{k}": column for k, column in enumerate(np.take_along_axis(np.hstack(texts), order, 1).T, 1)
     }
+
+
+def with_partners(more: pd.DataFrame | None, holders: dict[str, NDArray[np.bool_]]) -> pd.DataFrame:
+    """With a column `partners` that names those who hold each row, as in "bureau+telco"."""
+    import pandas as pd
+
+    held = np.column_stack([*holders.values()]).tolist()
+    frame = pd.DataFrame({"partners": ["+".join(compress(holders, flags)) for flags in held]})
+    return frame if more is None else pd.concat([frame, more[: len(frame)].reset_index(drop=True)], axis=1)
 
 
 def score_frame(

@@ -25,11 +25,11 @@ from vfl.plan.terms import DEVICE, Modules, Terms
 from vfl.runtime import drift
 from vfl.runtime.dealer import call_dealer, record_view
 from vfl.runtime.family import Explains, Family, LocalModel, Scorer, ScoresJointly
-from vfl.runtime.output import Decisions
+from vfl.runtime.output import Decisions, with_partners
 from vfl.runtime.output import score_frame as score_frame
 from vfl.runtime.party import barrier, open_party
 from vfl.runtime.quota import Quota
-from vfl.runtime.rows import align, check_row_keys
+from vfl.runtime.rows import align_for, check_row_keys
 from vfl.runtime.rowset import Indices, RevealedRows, RowSet
 from vfl.store.folders import PartyModel
 
@@ -156,9 +156,9 @@ def open_scoring(
         call_dealer(net, terms.level.on_shares)
         table = read_rows(spec, net) if table is None else table(spec) if callable(table) else table
         with net.phase("align"):
-            rows = align(net, opened.workers, party, table, dataclasses.replace(terms.align, min_overlap=0))
+            rows = align_for(net, opened.workers, party, table, terms, to_train=False)
         if not net.is_active and command != "serve":  # which counts each request
-            Quota(party.limits, spec.folder).require(len(rows))
+            Quota(party.limits, spec.folder).require(len(rows.held_places()))
         with limit_threads(party.threads), net.phase("predict"):  # again, for the family's libraries
             modules = {**spec.modules, DEVICE: party.device}
             scorer = family.scorer(net, opened.workers, terms, spec.part, modules)
@@ -197,6 +197,8 @@ def predict_party(spec: PredictSpec, net: Network) -> Scored:
         return Scored(None, view)
     rows = np.arange(len(table))
     found = common_index(table, scoring.rows)
+    if holders := scoring.rows.holders(np.arange(len(scoring.rows))):
+        more = with_partners(more, holders)
     scores = None if scores is None else scores[found[found >= 0]]
     more = None if more is None else more.iloc[found[found >= 0]]
     frame = score_frame(spec.part, table, rows, found >= 0, scores, fallback, more)

@@ -22,9 +22,10 @@ from parties.party import Holder
 from parties.workers import Workers
 from vfl.compat.members import ReleasedRowSplit
 from vfl.objectives.losses import Floats
-from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, active_learns, limits, passives_learn
+from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, active_learns, limits, names, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
+from vfl.runtime import partial
 from vfl.runtime.division import Division, disclose_division, divide, row_weights
 from vfl.runtime.objective import check_loss, disclose_loss, target_of
 from vfl.runtime.repeats import with_repeats
@@ -80,6 +81,7 @@ def check_roles(terms: Terms, roster: Roster, party: Holder) -> None:
     check_row_keys(roster, party)
     check_loss(terms, roster, party)
     terms.align.check_run(len(roster.holders))
+    partial.check(terms, roster)
     if terms.align.method == "fuzzy" and not party.match_columns:
         raise InputError(
             f'Fuzzy alignment compares columns. List them in the match_columns of "{party.name}".'
@@ -106,6 +108,31 @@ def check_row_keys(roster: Roster, party: Holder) -> None:
 
 
 def align(net: Network, workers: Workers, party: Holder, table: Table, terms: psi.Terms) -> RevealedRows:
+    """The rows that all parties hold."""
+    return with_repeats(net, table, _alignment(net, workers, party, table, terms))
+
+
+def align_for(
+    net: Network, workers: Workers, party: Holder, table: Table, terms: Terms, *, to_train: bool
+) -> RevealedRows:
+    """The rows that a model of these terms trains on, or scores."""
+    asked = terms.align if to_train else dataclasses.replace(terms.align, min_overlap=0)
+    if not terms.is_partial(net.roster):
+        return align(net, workers, party, table, asked)
+
+    def align_pair(pair: Network) -> psi.Alignment:
+        both = names(pair.roster.holders)
+        try:
+            return _alignment(pair, workers, party, table, asked, both)
+        except psi.OverlapError as error:
+            raise psi.OverlapError(f"Between {both}: {error}") from None
+
+    return partial.align_each(net, table, align_pair, to_train)
+
+
+def _alignment(
+    net: Network, workers: Workers, party: Holder, table: Table, terms: psi.Terms, whom: str = "all"
+) -> psi.Alignment:
     """Aligns, and adds a hint on the look of this party's own IDs where few or none match."""
     net.notify(Progress("Aligning"))
     fuzzy = terms.method == "fuzzy"
@@ -119,8 +146,8 @@ def align(net: Network, workers: Workers, party: Holder, table: Table, terms: ps
     common = len(alignment.positions)
     if common <= SMALL_OVERLAP * min([len(table), *alignment.sizes.values()]):
         hint = "Check that both parties list the same kinds of match_columns." if fuzzy else table.id_hint()
-        net.notify(Notice(f"Only {common:,} of {len(table):,} rows are common to all. {hint}"))
-    return with_repeats(net, table, alignment)
+        net.notify(Notice(f"Only {common:,} of {len(table):,} rows are common to {whom}. {hint}"))
+    return alignment
 
 
 def divided_rows(session: TrainingSession) -> Division:
@@ -128,11 +155,11 @@ def divided_rows(session: TrainingSession) -> Division:
     if session.division is None:
         net, table, terms = session.net, session.table, session.spec.terms
         with session.stage("align"):
-            common = align(net, session.workers, session.spec.party, table, terms.align)
+            common = align_for(net, session.workers, session.spec.party, table, terms, to_train=True)
         if common.alignment.strengths is not None:
-            names = [table.origin.header.names[position] for position in table.origin.id_positions]
+            columns = [table.origin.header.names[position] for position in table.origin.id_positions]
             ids = [column.take(to_arrow(common.places())) for column in table.id_text]
-            session.links = links_table(names, ids, common.alignment.strengths)
+            session.links = links_table(columns, ids, common.alignment.strengths)
         net.notify(Progress("Preparing"))
         with net.phase("prepare"):
             session.division = divide(net, table, common, terms, session.spec.split)
@@ -168,6 +195,9 @@ def common_rows(
                 f"{table.source}: the training rows all have one label, a single class. Bring rows of "
                 "other classes, or lower validation_fraction."
             )
+    for name, held in division.common.holders(division.train).items():
+        if held.sum() < 2:
+            raise InputError(f'"{name}" holds {held.sum()} of the training rows. Leave that party out.')
     preprocessor = _preprocessor(session, division, rarity)
     rows = RowSplit(
         **vars(division),
@@ -193,7 +223,9 @@ def common_rows(
     if not net.is_active and 0 in rows.preprocessor.shape:
         problem = f'{table.source} has no usable column beside its IDs. Give "{net.name}" features.'
         raise InputError(" ".join([problem, *rows.preprocessor.notes]))
-    session.reference = column_reference(rows.preprocessor, table, train)
+    session.reference = column_reference(
+        rows.preprocessor, table, division.common.held_places(division.train)
+    )
     if session.spec.record:
         session.kept["training_rows"] = train
     return rows
@@ -201,7 +233,7 @@ def common_rows(
 
 def _preprocessor(session: TrainingSession, division: Division, rarity: Rarity | None) -> Preprocessor:
     if session.settled.preprocessor is None:
-        rows = division.common.places(division.basis)
+        rows = division.common.held_places(division.basis)
         return Preprocessor.fit(session.table, rows, Rarity() if session.resumes_format_1 else rarity)
     settled = Preprocessor.from_json(session.settled.preprocessor)
     return settled if session.spec.init else dataclasses.replace(settled, unused=())
@@ -221,6 +253,8 @@ def _target(session: TrainingSession, division: Division) -> Target:
 
 
 def disclose_alignment(terms: Terms, roster: Roster, method: str | None) -> list[Fact]:
+    if terms.is_partial(roster):
+        return partial.disclose(terms, roster)
     facts = [Fact(EVERYONE, text) for text in psi.disclosure(terms.align, len(roster.holders), method)]
     return [*facts, Fact(Topic.CUSTOMERS, _customers(terms, roster))]
 

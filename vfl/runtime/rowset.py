@@ -35,6 +35,14 @@ class RowSet(ABC):
     def places(self, rows: Indices | slice = slice(None)) -> Indices:
         """Where some common rows lie in this party's table."""
 
+    def holders(self, rows: Indices) -> dict[str, NDArray[np.bool_]]:
+        """Under partners = "any": which of some rows each passive party holds, as far as this party knows."""
+        return {}
+
+    def held_places(self, rows: Indices | slice = slice(None)) -> Indices:
+        """`places`, less those of rows that this party lacks."""
+        return self.places(rows)
+
     @property
     def people(self) -> int:
         """The number of different IDs."""
@@ -73,6 +81,25 @@ class RevealedRows(RowSet, ReleasedRowSet):
 
     def table_size(self, party: str) -> int:
         return self.alignment.sizes[party]
+
+
+class PartialRows(RevealedRows):
+    """Rows that some passive parties lack. The place of such a row is the one past its table's end."""
+
+    def __init__(self, rows: RevealedRows, holders: dict[str, NDArray[np.bool_]], own: str) -> None:
+        super().__init__(rows.alignment, rows._ids)
+        self._holders, self._own = holders, holders.get(own)  # for each ID
+
+    def holders(self, rows: Indices) -> dict[str, NDArray[np.bool_]]:
+        return {name: flags[self.ids(rows)] for name, flags in self._holders.items()}
+
+    def held_places(self, rows: Indices | slice = slice(None)) -> Indices:
+        rows = np.arange(len(self))[rows]
+        return self.places(rows if self._own is None else rows[self._own[self.ids(rows)]])
+
+    @property
+    def people(self) -> int:
+        return super().people if self._own is None else int(self._own.sum())
 
 
 class LinkedRows(RevealedRows):

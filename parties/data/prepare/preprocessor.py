@@ -216,8 +216,12 @@ class Preprocessor:
         ]
 
     def transform(self, table: Table, rows: ArrayLike) -> NDArray[np.float32]:
-        """The features of `rows`: finite, and at most BOUND in size."""
+        """The features of `rows`: finite, and at most BOUND in size. One past the table's is the average."""
         chosen = self._rows(table, rows)
+        if (is_absent := chosen == len(table)).any():
+            filled = self.transform(table, np.where(is_absent, 0, chosen))
+            filled[is_absent] = self.average
+            return filled
         pairs = self.pairs(table)
         if self.block and table.array is not None:
             return self.block.encode(table.array, chosen)
@@ -242,6 +246,8 @@ class Preprocessor:
     def raw(self, table: Table, rows: ArrayLike) -> Floats:
         """For trees: one column each of `raw_columns`, as numbers or category codes, NaN where missing."""
         chosen = self._rows(table, rows)
+        if (is_absent := chosen == len(table)).any():
+            return np.where(is_absent[:, None], np.nan, self.raw(table, np.where(is_absent, 0, chosen)))
         pairs = self.pairs(table)
         if self.block and table.array is not None:
             flat = table.array[chosen].reshape(len(chosen), math.prod(self.shape))
