@@ -57,6 +57,9 @@ class SecureBoost(Estimator):
         folds: also cross-validate on this many parts of the training rows, for `report_["cross_validation"]`.
         calibration: fit the probabilities to the validation rows, as class weights call for.
         threshold: of two classes, predict the second from this probability on; by default 0.5.
+        loss: "focal", "poisson", "tweedie", "huber", "quantile" or "cox"; a table with `kind` and options; or
+            a function of outputs and labels that gives one value a row. docs/losses.md explains each.
+        metrics: your own, by name: functions of the labels and the predictions.
     """
 
     model = "boost"
@@ -99,6 +102,8 @@ class SecureBoost(Estimator):
         folds: int | None = None,
         calibration: bool = False,
         threshold: float | None = None,
+        loss: Any = None,
+        metrics: Mapping[str, Any] | None = None,
     ) -> None:
         self._store(locals())
 

@@ -12,7 +12,7 @@ from parties.data import IdRules, Table, load
 from parties.data.names import quoted
 from parties.errors import InputError
 from vfl.objectives.decisions import choose_classes, log_odds
-from vfl.objectives.losses import Scores
+from vfl.objectives.losses import Floats, Scores
 from vfl.runtime.output import Decisions
 from vfl.serving.batcher import UnavailableError
 from vfl.serving.id_index import Key
@@ -60,8 +60,12 @@ class OwnRows:
                 raise UnavailableError(str(error)) from None
 
     def fill(self, places: list[int], status: str, scores: Scores, more: list[Row] | None = None) -> None:
-        assert self.loaded.decisions is not None
-        for k, (place, cells) in enumerate(zip(places, _cells(self.loaded.decisions, scores), strict=True)):
+        assert self.loaded.decisions is not None and self.table is not None
+        exposures = None
+        if self.loaded.decisions.target.exposure is not None:
+            exposures = self.table.row_columns.exposures(np.array([self.rows[k] for k in places]))
+        found = _cells(self.loaded.decisions, scores, exposures)
+        for k, (place, cells) in enumerate(zip(places, found, strict=True)):
             self.cells[place] = {"status": status, **cells, **(more[k] if more else {})}
 
     def answer(self) -> Answer:
@@ -107,13 +111,16 @@ def _typed(name: str, cells: list[object]) -> object:
 def _names(decisions: Decisions) -> list[str]:
     return [
         "prediction",
-        *(f"p_{name}" for name in decisions.target.classes),
+        *["rate"] * (decisions.target.exposure is not None),
+        *decisions.target.probabilities,
         *["points"] * bool(decisions.points),
     ]
 
 
-def _cells(decisions: Decisions, scores: Scores) -> list[Row]:
+def _cells(decisions: Decisions, scores: Scores, exposures: Floats | None) -> list[Row]:
     target, names = decisions.target, _names(decisions)
+    if target.names or exposures is not None:
+        return list(decisions.frame(scores, exposures).to_dict("records"))
     if not target.classes:
         return [{"prediction": value * target.scale + target.mean} for (value,) in scores.tolist()]
     values = np.column_stack([scores, decisions.points(log_odds(scores))]) if decisions.points else scores

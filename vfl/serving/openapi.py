@@ -23,6 +23,8 @@ def describe(loaded: Loaded, config: ServerConfig) -> dict[str, object]:
     values = {
         step.name: {"type": _TYPES.get(step.kind, ["string", "number", "boolean", "null"])} for step in own
     }
+    if (exposure := loaded.decisions.target.exposure) is not None:
+        values[exposure] = {"type": ["number", "string"]}
     row = _object(dict.fromkeys(ids, one) | values, [*ids, *values])
     listed = {"type": "array", "maxItems": config.max_ids}
     key = one if len(ids) == 1 else _object(dict.fromkeys(ids, one), ids)
@@ -35,7 +37,8 @@ def describe(loaded: Loaded, config: ServerConfig) -> dict[str, object]:
         **dict.fromkeys(ids, text),
         "status": {"enum": ["ok", "unmatched", "fallback"]},
     }
-    score |= {"prediction": {}} | {f"p_{name}": number for name in loaded.decisions.target.classes}
+    score |= {"prediction": {}} | dict.fromkeys(loaded.decisions.target.probabilities, number)
+    score |= {} if exposure is None else {"rate": number}
     score |= {"points": number} if loaded.decisions.points else {}
     explained = {"^(base|contribution_.+)$": number, "^reason_[0-9]$": {"type": ["string", "null"]}}
     scores = {"type": "array", "items": _object(score, list(score)) | {"patternProperties": explained}}

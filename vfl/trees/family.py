@@ -191,7 +191,10 @@ def _labels(terms: BoostTerms, rows: RowSplit) -> tuple[LabelledRows, LabelledRo
 def _train_alone(
     session: TrainingSession, terms: BoostTerms, data: Data, labels: tuple[LabelledRows, LabelledRows]
 ) -> tuple[Metrics, Tensors]:
-    booster, tracker = ActiveBooster(terms, data, labels), EpochTracker(terms, terms.rounds)
+    booster, tracker = (
+        ActiveBooster(terms, data, labels),
+        EpochTracker(terms, session.last_epoch or terms.rounds),
+    )
     run_epochs(
         booster,
         tracker,
