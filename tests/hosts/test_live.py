@@ -86,6 +86,23 @@ def test_a_row_added_at_both_sites_is_scored_as_predict_scores_it(fitted, databa
 
 
 @pytest.mark.slow
+def test_any_partner_that_holds_a_row_scores_it(tmp_path, shell):
+    model = trained(tmp_path, ("bank", "insurer", "telco"), vfl.SplitVFL(level="P2", partners="any", **SMALL))
+    replace_file(tables()["insurer"][50:], tmp_path / "insurer.csv")
+    store(url := f"sqlite:///{tmp_path}/telco.db", (telco := tables()["telco"])[50:])
+    data = {"bank": tmp_path / "bank.csv", "insurer": tmp_path / "insurer.csv", "telco": url}
+    listed = " ".join(f"--data {name}={place}" for name, place in data.items())
+    served = shell(f"serve run --listen 127.0.0.1:0 --json --refresh 0.2 {listed}").report["url"]
+    expected = model.predict(data)
+    assert set(expected["partners"].dropna()) == {"insurer", "telco", "insurer+telco"}
+    assert_rows_equal(scores(served, *expected["id"]), expected, 1e-4)
+    store(url, telco[:1])
+    execute(url, "delete from people where id in ('customer-2', 'customer-60')")
+    eventually(lambda: scores(served, telco["id"].iloc[0])[0]["partners"] == "insurer+telco")
+    assert_rows_equal(scores(served, *expected["id"]), model.predict(data), 1e-4)
+
+
+@pytest.mark.slow
 def test_new_rows_and_then_a_new_model_lose_no_request_and_mix_no_models(tmp_path, shell):
     (later := tmp_path / "later").mkdir()
     first = trained(tmp_path)

@@ -8,6 +8,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 import vfl
+from vfl.bench import split
 from vfl.plan.events import Epoch
 
 RANDOM = np.random.default_rng(0)
@@ -211,3 +212,10 @@ def test_modules_run_on_another_device(tmp_path, level):
 def test_what_cannot_work_is_refused_by_name(keys, message):
     with pytest.raises(vfl.InputError, match=message):
         fit(**keys)
+
+
+def test_the_benchmark_trains_one_model_both_ways():
+    result = split.run(None, 1000, 2)
+    assert result["loss"]["vfl"] == pytest.approx(result["loss"]["torch"], abs=0.05)
+    assert result["loss"]["vfl"] < 2.3
+    assert "times as long as plain torch" in split.describe(result)

@@ -217,7 +217,11 @@ def _paced_loss(stage: Prepared, plan: Plan) -> Loss:
 def defaults_for(terms: NetworkTerms, shapes: ModelShapes, rows: int, is_stock: bool) -> Defaults:
     if is_stock:
         return long_links.stock_defaults(terms, shapes, rows)
-    return linear.defaults(terms, shapes, protocol_of(terms.level).defaults(terms, shapes))
+    usual = protocol_of(terms.level).defaults(terms, shapes)
+    is_partial = terms.partners == "any" and len(shapes.bottoms) > 2
+    if is_partial and shapes.head.layers and terms.level.gradient_receivers:
+        usual = replace(usual, momentum=0.7)  # batches grow, and the few steps left should lag less
+    return linear.defaults(terms, shapes, usual)
 
 
 def _plan(stage: Prepared, shapes: ModelShapes) -> Plan:

@@ -116,8 +116,9 @@ def disclose(terms: Terms, roster: Roster) -> list[Fact]:
             "rule binds, it learns about what share of the rows the smallest partner holds.",
         ),
         *limits(
-            f'The rows\' order is a secret that follows from all IDs and labels of "{roster.active}". A partner '
-            "that can guess all of those, or all but a few, learns whose rows it lacks. Any change in them "
+            f'The secret order of the rows follows from all IDs and labels of "{roster.active}". '
+            "A partner that can guess all of those, or all but a few, learns whose rows it lacks. "
+            "Any change in them "
             "recuts the batches and the validation rows, and so gives new equations.",
             "The batch rule counts only the rows that a partner holds. "
             "A tree's min_node_size counts all rows, "

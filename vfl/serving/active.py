@@ -13,6 +13,7 @@ from parties.errors import InputError
 from parties.net import Network
 from vfl.plan.events import Notice
 from vfl.runtime import drift
+from vfl.runtime.output import with_partners
 from vfl.runtime.prediction import Scoring, common_index, open_scoring
 from vfl.serving.answers import Answer, OwnRows, Request
 from vfl.serving.batcher import RequestBatcher, UnavailableError
@@ -106,6 +107,7 @@ class _Leader:
         self._state, self._monitor = state, monitor
         self._common = common_index(loaded.table, scoring.rows)
         self._directories = [Directory(peer, len(scoring.rows)) for peer in net.passives]
+        self._is_partial = loaded.spec.terms.is_partial(net.roster)
         self._poll()
 
     def serve(self, batcher: Batcher) -> Loaded | None:
@@ -192,36 +194,44 @@ class _Leader:
                 )
 
     def _match(self, own: OwnRows) -> tuple[list[int], NDArray[np.int64]]:
-        """The keys that every party holds, and their places at each passive party."""
+        """The keys that can be scored, and their places at each passive party, or -1."""
         known = [k for k, row in enumerate(own.rows) if row >= 0 and own.ids[k] is not None]
-        common = [self._common.item(own.stored[k]) if own.stored[k] >= 0 else -1 for k in known]
-        places = np.repeat(np.array(common, np.int64)[:, None], len(self._directories), axis=1)
-        if min(common, default=0) >= 0:
+        common = np.array(
+            [self._common.item(own.stored[k]) if own.stored[k] >= 0 else -1 for k in known], int
+        )
+        places = np.repeat(common[:, None], len(self._directories), axis=1)
+        for column, held in zip(
+            places.T, self._scoring.rows.holders(common[common >= 0]).values(), strict=False
+        ):
+            column[common >= 0] = np.where(held, common[common >= 0], -1)
+        if places.min(initial=0) >= 0:
             return known, places
         if self._loaded.spec.terms.matches_ids:
-            places[places[:, 0] < 0] = self._look_up(
-                [str(own.ids[k]) for k, c in zip(known, common, strict=True) if c < 0]
-            )
+            rows = np.flatnonzero(places.min(axis=1) < 0)
+            places[rows] = self._look_up([str(own.ids[known[row]]) for row in rows], places[rows])
         is_held = (places >= 0).all(axis=1)
         # One that was aligned, and did not match then, need not wait for the listing.
         if any(own.stored[k] < 0 or own.request.values is not None for k in np.array(known)[~is_held]):
             for name in (name for name, status in self._statuses.items() if not status.is_listed):
                 raise UnavailableError(f'Party "{name}" is still listing its IDs.')
+        is_held = (places >= 0).any(axis=1) if self._is_partial else is_held
         return np.array(known)[is_held].tolist(), places[is_held]
 
-    def _look_up(self, ids: list[str]) -> NDArray[np.int64]:
+    def _look_up(self, ids: list[str], aligned: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Fills in the places that `aligned` lacks."""
         pending = {}
-        for directory in self._directories:
-            if unknown := directory.unknown(ids):
+        for directory, column in zip(self._directories, aligned.T, strict=True):
+            if unknown := directory.unknown(compress(ids, column < 0)):
                 directory.peer.send(ORDER, np.array([Step.LOOK_UP, len(unknown)], np.int64))
                 pending[directory.peer.peer] = directory.ask(unknown)
         for name in [name for name, finish in pending.items() if not finish()]:
             raise UnavailableError(f'Party "{name}" {PROBLEMS["limit"]}.')
 
         def places() -> NDArray[np.int64]:
-            return np.array(
-                [[directory.place(one) for directory in self._directories] for one in ids], np.int64
-            )
+            found = aligned.copy()
+            for row, party in np.argwhere(aligned < 0).tolist():
+                found[row, party] = self._directories[party].place(ids[row])
+            return found
 
         if (found := places()).min() < 0 and self._age > _FRESH_SECONDS:
             self._poll()
@@ -238,7 +248,8 @@ class _Leader:
         x = np.concatenate([self._features(outcomes[number], *each) for number, each in found.items()])
         states = np.array([peer.recv(STATES, len(x)) for peer in net.passives])
         worst = states.max(axis=0)
-        kept = worst == State.SCORED
+        holds = states == State.SCORED
+        kept = holds.any(axis=0) & (worst < State.LIMIT) if self._is_partial else holds.all(axis=0)
         if net.roster.passives[1:]:
             net.broadcast(KEPT, kept.astype(np.uint8))
         scores, frame = None, None
@@ -246,6 +257,8 @@ class _Leader:
             scores, frame = (
                 scoring.explain(net, x[kept]) if explain else (scoring.score_features(x[kept]), None)
             )
+        if self._is_partial and kept.any():
+            frame = with_partners(frame, dict(zip(net.roster.passives, holds[:, kept], strict=True)))
         more = None if frame is None else frame.astype(object).where(frame.notna(), None).to_dict("records")
         start, ranks = 0, kept.cumsum() - 1
         for number, (keys, _) in found.items():
@@ -262,5 +275,5 @@ class _Leader:
     def _features(self, own: OwnRows, keys: list[int], places: NDArray[np.int64]) -> NDArray[Any]:
         assert own.table is not None
         if own.table is self._loaded.table and places.max() < len(self._scoring.rows):
-            return self._scoring.x[places[:, 0]]
+            return self._scoring.x[places.max(axis=1)]
         return self._scoring.features(own.table, np.array([own.rows[k] for k in keys]))

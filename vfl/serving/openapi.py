@@ -39,6 +39,7 @@ def describe(loaded: Loaded, config: ServerConfig) -> dict[str, object]:
     }
     score |= {"prediction": {}} | dict.fromkeys(loaded.decisions.target.probabilities, number)
     score |= {} if exposure is None else {"rate": number}
+    score |= {"partners": text} if loaded.spec.terms.is_partial(loaded.spec.part.roster) else {}
     score |= {"points": number} if loaded.decisions.points else {}
     explained = {"^(base|contribution_.+)$": number, "^reason_[0-9]$": {"type": ["string", "null"]}}
     scores = {"type": "array", "items": _object(score, list(score)) | {"patternProperties": explained}}

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from parties.data.vectors import nullify, to_arrow
 from parties.errors import InputError, PeerError
 from parties.net import AtMost, Network
 from vfl.plan.events import Notice
@@ -53,7 +54,10 @@ class _Partner:
     def __init__(self, net: Network, shelf: Shelf, loaded: Loaded, scoring: Scoring, window: Window) -> None:
         self._net, self._shelf, self._loaded = net, shelf, loaded
         self._scoring, self._window = scoring, window
-        self._listing = Listing(shelf.tags, loaded.table.ids.take(scoring.rows.places()).to_pylist())
+        self._is_partial = loaded.spec.terms.is_partial(net.roster)
+        places = scoring.rows.places()
+        common = loaded.table.ids.take(nullify(to_arrow(places), places == len(loaded.table)))
+        self._listing = Listing(shelf.tags, common.to_pylist())
         limits, folder = loaded.spec.party.limits, loaded.spec.folder
         self._scores, self._look_ups = Quota(limits, folder), Quota(limits, folder, "look-ups")
         self._offered, self._said = shelf.loaded, set[str]()
@@ -65,7 +69,7 @@ class _Partner:
             order = peer.recv(ORDER, AtMost(1 + MAX_PLACES))
             step, numbers = order[0] if len(order) else None, order[1:]
             if step in (Step.SCORE, Step.EXPLAIN):
-                if not len(numbers) or numbers.min() < 0 or numbers.max() >= len(self._listing.ids):
+                if not len(numbers) or not all(map(self._is_place, numbers.tolist())):
                     raise peer.broke_protocol("it asked for a row that is not among the common ones")
                 self._score(numbers, step == Step.EXPLAIN)
             elif step == Step.LOOK_UP and len(numbers) == 1 and 0 < numbers[0] <= MAX_PLACES:
@@ -79,15 +83,24 @@ class _Partner:
             else:
                 raise peer.broke_protocol("it gave an order that this party does not know")
 
+    def _is_place(self, number: int) -> bool:
+        ids = self._listing.ids
+        return self._is_partial if number == -1 else 0 <= number < len(ids) and ids[number] is not None
+
     def _score(self, places: Indices, explain: bool) -> None:
-        net, scoring = self._net, self._scoring
+        net, scoring, is_named = self._net, self._scoring, places >= 0
         x = np.zeros((len(places), *scoring.x.shape[1:]), scoring.x.dtype)
-        if problem := self._take(self._scores, len(places)):
-            states = np.full(len(places), State.LIMIT if problem == "limit" else State.UNREADABLE, np.uint8)
-        else:
-            states = self._states(x, places)
+        states, named = np.full(len(places), State.GONE, np.uint8), x[is_named]
+        if len(named) and (problem := self._take(self._scores, len(named))):
+            states[is_named] = State.LIMIT if problem == "limit" else State.UNREADABLE
+        elif len(named):
+            states[is_named] = self._states(named, places[is_named])
+            x[is_named] = named
         net.active.send(STATES, states)
         kept = states == State.SCORED
+        if self._is_partial:
+            x[~kept] = scoring.features(self._loaded.table, np.array([len(self._loaded.table)]))
+            kept = states < State.LIMIT
         if net.roster.passives[1:]:
             kept &= net.active.recv(KEPT, len(places)) > 0
         if kept.any() and explain:

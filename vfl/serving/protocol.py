@@ -1,6 +1,7 @@
 """The orders that the active party gives while it serves, and what a passive party answers.
 
 An order is a step and its numbers. To score, those are places: of the common rows, or in the `directory`.
+Under partners = "any", -1 stands for a row that the party lacks.
 
 Assumes:  parties follow the protocol.
 Reveals:  to a passive party, which of its rows are scored, in what order and when, and then what the level
@@ -36,7 +37,7 @@ class Step(enum.IntEnum):
 
 
 class State(enum.IntEnum):
-    """Of a row. It is scored only if every party says so."""
+    """Of a row. It is scored if every party says so, or under partners = "any" if one does."""
 
     SCORED = 0
     GONE = 1
