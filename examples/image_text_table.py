@@ -73,7 +73,8 @@ table = pd.DataFrame({"id": ids, "estimate": labels + random.normal(0, 1, len(la
 office = vfl.ActiveParty("office", table, label_column="digit")
 
 # P1 trains any module, and shows the labels to the partners: see model.disclosure_.
-model = vfl.SplitVFL(level="P1", partners="any", combine="concat", epochs=10).fit([office, archive, clerks])
+model = vfl.SplitVFL(level="P1", partners="any", combine="concat", task="classification", epochs=10)
+model.fit([office, archive, clerks])
 print(
     f"validation accuracy {model.metrics_['accuracy']:.3f}, the table alone {model.baseline_['accuracy']:.3f}"
 )

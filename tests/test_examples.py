@@ -109,3 +109,11 @@ def test_the_scorecard_goes_from_two_tables_to_its_report(shared_data, tmp_path,
     """
     assert {"text/html", "image/png"} <= run_notebook("scorecard.ipynb", tmp_path, monkeypatch, checks)
     assert "Points of bank" in (tmp_path / "report" / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_images_text_and_a_table_beat_the_table_alone(tmp_path):
+    said = run("image_text_table.py", tmp_path)
+    together, alone = map(float, re.findall(r"0\.\d{3}", said)[:2])
+    assert together > 0.85 > 0.5 > alone
+    assert "archive+clerks" in said

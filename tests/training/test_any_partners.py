@@ -12,6 +12,7 @@ import vfl
 from tests.data.test_check import check
 from tests.tables import frames, parties_of, write_job
 from tests.training.central import Spy, replay
+from vfl.jobs.job import read_job
 from vfl.plan.events import Epoch
 
 WHOLE = frames(600, parties=3)
@@ -150,3 +151,19 @@ def test_check_counts_the_same_rows(tmp_path):
 def test_what_cannot_work_is_refused_by_name(keys, message):
     with pytest.raises(vfl.InputError, match=message):
         fit(**keys)
+
+
+@pytest.mark.slow
+def test_credit_with_a_partner_that_lacks_two_rows_in_five(make_job):
+    job = read_job(make_job("credit3"))
+    tables = {path.stem: pd.read_csv(path) for path in job.path.parent.glob("*.csv")}
+    for name in ("telco", "telco_test"):
+        tables[name] = tables[name].sample(frac=0.6, random_state=0)
+    tables["telco"].to_csv(job.path.parent / "telco.csv", index=False)
+    model = job.estimator().set_params(partners="any", baseline=False).fit(job.parties())
+    scores = model.predict({name: tables[f"{name}_test"] for name in job.roster.holders}).merge(
+        tables["truth"]
+    )
+    aucs = {names: roc_auc_score(rows.iloc[:, -1], rows["p_1"]) for names, rows in scores.groupby("partners")}
+    assert aucs["bureau"] >= 0.73
+    assert aucs["bureau+telco"] >= 0.76

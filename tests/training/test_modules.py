@@ -219,3 +219,32 @@ def test_the_benchmark_trains_one_model_both_ways():
     assert result["loss"]["vfl"] == pytest.approx(result["loss"]["torch"], abs=0.05)
     assert result["loss"]["vfl"] < 2.3
     assert "times as long as plain torch" in split.describe(result)
+
+
+class Rows(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru, self.last = nn.GRU(28, 32, batch_first=True), nn.Linear(32, 8)
+
+    def forward(self, images):
+        return self.last(self.gru(images)[1][0])
+
+
+@pytest.mark.slow
+def test_a_gru_learns_mnist_with_defaults(shared_data):
+    with np.load(shared_data / "mnist.npz") as mnist:
+        x, y = mnist["x_train"][:3000], mnist["y_train"][:3000]
+    torch.manual_seed(0)
+    parties = [
+        vfl.ActiveParty("labels", None, ids=range(3000), labels=y),
+        vfl.PassiveParty("images", x, ids=range(3000), bottom=Rows()),
+    ]
+    assert vfl.SplitVFL(level="P1", baseline=False).fit(parties).metrics_["accuracy"] > 0.8
+
+
+def test_no_default_holds_a_deep_module_at_chance():
+    torch.manual_seed(0)
+    hidden = [layer for _ in range(6) for layer in (nn.LazyLinear(8), nn.Tanh())]
+    model = {"epochs": 15, "batch_size": None, "baseline": False}
+    assert fit(model=model, bottom=nn.Sequential(*hidden)).metrics_["auc"] > 0.95
+    assert fit(model=model | {"weight_decay": 12 / 320}, bottom=nn.Sequential(*hidden)).metrics_["auc"] < 0.9

@@ -121,7 +121,7 @@ def row_weights(table: Table, rows: Rows) -> Floats | None:
 def counted_weights(common: RowSet, rows: Indices, weights: Floats | None) -> dict[str | None, Floats | None]:
     """The rows' weights under None, and for a partner that lacks some rows, with zeros there."""
     each = 1.0 if weights is None else weights
-    return {None: weights, **{name: held * each for name, held in common.holders(rows).items()}}
+    return {None: weights, **{name: np.where(held, each, 0.0) for name, held in common.holders(rows).items()}}
 
 
 def effective_rows(weights: Floats | None, ids: Indices) -> float:
