@@ -275,5 +275,5 @@ class _Leader:
     def _features(self, own: OwnRows, keys: list[int], places: NDArray[np.int64]) -> NDArray[Any]:
         assert own.table is not None
         if own.table is self._loaded.table and places.max() < len(self._scoring.rows):
-            return self._scoring.x.take(places.max(axis=1), axis=0)
+            return np.asarray(self._scoring.x[places.max(axis=1)])
         return self._scoring.features(own.table, np.array([own.rows[k] for k in keys]))
