@@ -18,13 +18,19 @@ def command(
     ] = 3_000,
     bins: Annotated[int, typer.Option(min=2, max=255, help="Bins of a column; FATE's default is 32.")] = 32,
     trees: Annotated[int, typer.Option(min=2, max=100, help="Trees to grow. The first is not counted.")] = 3,
+    level: Annotated[str, typer.Option(help="P2, as FATE's; or P1, P3 or P4.")] = "P2",
+    depth: Annotated[int, typer.Option(min=1, max=12, help="The depth of a tree.")] = 3,
+    columns: Annotated[
+        int | None,
+        typer.Option(min=2, max=1000, help="Generated columns, half at each party; else 5 and 18."),
+    ] = None,
     peer_python: PeerPythons = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time a SecureBoost tree at P2, beside FATE (pyfate)."""
+    """Time a SecureBoost tree, and count its bytes and rounds, beside FATE (pyfate)."""
     from vfl.bench import boost
 
-    result = boost.run(job, rows, peer_rows, bins, trees, peer_python or [], say)
+    result = boost.run(job, rows, peer_rows, bins, trees, peer_python or [], say, level, depth, columns)
     say(boost.describe(result))
     if as_json:
         emit(result)

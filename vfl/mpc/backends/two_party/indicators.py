@@ -35,18 +35,17 @@ def columns_layout(rows: int, width: int) -> Layout:
     return layouts(rows, width, 1, 1 + COLUMNS_MARGIN)[0]
 
 
-def columns_bytes(rows: int, widths: list[int], count: int, uses: int) -> tuple[float, float]:
-    """For `count` choices, `uses` times over: the bytes by transfers, and by lattices."""
-    lattices = sum(columns_layout(rows, width).bytes(count * uses) for width in widths)
-    return count * uses * sum(widths) * (-(-rows // 8) + 0.25), lattices
+def columns_bytes(rows: int, widths: list[int], count: int) -> tuple[float, float]:
+    """For `count` choices in all: the bytes by transfers, and by lattices."""
+    lattices = sum(columns_layout(rows, width).bytes(count) for width in widths)
+    return count * sum(widths) * (-(-rows // 8) + 0.25), lattices
 
 
 def wants_lattices(x: Inputs, count: int) -> bool:
+    """The inputs' `uses` count all columns that will be chosen from them, if these are not all."""
     matrices = _private(x).values()
-    if any("columns" in matrix.sent for matrix in matrices):
-        return True
-    uses = max(matrix.uses for matrix in matrices)
-    by_transfers, by_lattices = columns_bytes(x.rows, [matrix.shape[1] for matrix in matrices], count, uses)
+    count = max(count, *(matrix.uses for matrix in matrices))
+    by_transfers, by_lattices = columns_bytes(x.rows, [matrix.shape[1] for matrix in matrices], count)
     return by_lattices < by_transfers
 
 
