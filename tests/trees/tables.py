@@ -8,6 +8,14 @@ from tests.tables import frames, parties_of
 from vfl.trees.prediction import Stored
 
 SMALL = {"level": "P1", "epochs": 3, "max_depth": 3, "min_node_size": 10, "min_gain": 0.0, "baseline": False}
+SHARED = {
+    "epochs": 3,
+    "max_depth": 3,
+    "max_bins": 6,
+    "min_node_size": 8,
+    "learning_rate": 0.5,
+    "baseline": False,
+}
 
 
 def mixed(rows=400, parties=2, task="binary"):

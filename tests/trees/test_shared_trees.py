@@ -10,7 +10,7 @@ import vfl
 from parties.data import load
 from tests.tables import parties_of
 from tests.trees import plain_boosting
-from tests.trees.tables import mixed
+from tests.trees.tables import SHARED, mixed
 from vfl.mpc.backends.two_party import arithmetic
 from vfl.objectives.metrics import loss_of
 from vfl.trees.columns import tree_columns
@@ -18,15 +18,6 @@ from vfl.trees.prediction import Stored
 from vfl.trees.shared.candidates import candidates
 from vfl.trees.shared.forest import SharedForest
 from vfl.trees.shared.shapes import Outline, Shapes
-
-SMALL = {
-    "epochs": 3,
-    "max_depth": 3,
-    "max_bins": 6,
-    "min_node_size": 8,
-    "learning_rate": 0.5,
-    "baseline": False,
-}
 
 
 class Pooled:
@@ -100,7 +91,7 @@ def assert_follows(model, parties, weights=None):
 
 
 def fit(parties, level="P4", **terms):
-    return vfl.SecureBoost(level=level, **SMALL | terms).fit(parties, record=True)
+    return vfl.SecureBoost(level=level, **SHARED | terms).fit(parties, record=True)
 
 
 @pytest.mark.parametrize(

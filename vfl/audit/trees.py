@@ -13,6 +13,7 @@ from scipy.stats import rankdata
 from parties.data import Target
 from parties.net import Record
 from parties.net.view import View
+from vfl.audit import masked_trees
 from vfl.audit.attacks.histograms import HISTOGRAMS, Counts, chances
 from vfl.audit.findings import Attack, Finding
 from vfl.audit.knowledge import Floats, Guess, Known
@@ -21,10 +22,11 @@ from vfl.audit.scoring import FeatureCase, LabelCase
 from vfl.audit.trial import Examined, Trial
 from vfl.estimators.base import Estimator
 from vfl.objectives.binning import thresholds
-from vfl.plan.level import levels_where
+from vfl.plan.level import Level
 from vfl.trees import boosting, growth, sums
 from vfl.trees.bins import Bins, Columns, Flags, Ints
 from vfl.trees.nodes import Node, is_open, summed_child
+from vfl.trees.prediction import Stored
 from vfl.trees.terms import BoostTerms
 
 SHARED_NODES = Attack(
@@ -35,7 +37,13 @@ SAMPLES = Attack(
 )
 GRADIENTS = Attack("gradients", "labels", "A row's gradient is negative for its own class alone.")
 SIDES = Attack("sides", "features", "Narrows each row's value down by the side that it takes at every split.")
+OWN_SPLITS = Attack("own splits", "labels", "The splits that P3 opens to a party say which values matter.")
 
+_ON_SHARES = (
+    "On shares no node or histogram is opened, "
+    "so the attacks on them read the masked messages as if the masks "
+    "were zero. Predictions, which the active party gets at every level, are not attacked."
+)
 _HORIZONS = (1, 10, None)  # the first trees say most about the labels, and all of them together may say more
 
 
@@ -207,14 +215,13 @@ ON_LABELS: Mapping[Attack, Callable[[list[Tree], int, Known], list[Guess]]] = {
     GRADIENTS: gradients,
 }
 
-LEVELS = levels_where(lambda level: level.sends_gradients)
-ATTACKS = tuple(attack.name for attack in (*ON_LABELS, SIDES, HISTOGRAMS))
+ATTACKS = tuple(attack.name for attack in (*ON_LABELS, OWN_SPLITS, SIDES, HISTOGRAMS))
 
 
 def examine(trial: Trial) -> Examined:
     model, findings = trial.fit(record=True), []
     for name in model.roster_.passives:
-        if any(trial.wanted(attack.name) for attack in ON_LABELS):
+        if any(trial.wanted(attack.name) for attack in (*ON_LABELS, OWN_SPLITS)):
             findings += _attack_labels(trial, model, name)
         if trial.wanted(SIDES.name) or trial.wanted(HISTOGRAMS.name):
             findings += _attack_features(trial, model, name)
@@ -228,11 +235,28 @@ def examine(trial: Trial) -> Examined:
             "Trees show the order of a column's values and not their scale, so features are scored by their "
             "ranks."
         )
-    return Examined(model, findings, notes)
+    level = model.terms_.level
+    return Examined(model, findings, notes + [_ON_SHARES] * level.on_shares, _sees(level))
+
+
+def _sees(level: Level) -> tuple[str, str]:
+    """In a few words: what a passive party sees, and the active one."""
+    if level.keeps_weights_shared:
+        return "Nothing but shapes", "The predictions"
+    if level.on_shares:
+        return "Its own splits", "Its own splits, each party's share of the gain, and the predictions"
+    passive = "Which rows share a node" if level.encrypts_gradients else "Each row's gradient, and the nodes"
+    return passive, "Every node's histograms, and each row's sides"
 
 
 def _replay(model: Estimator, attacker: str, peer: str) -> list[Tree]:
     counts = model.report_["rows"]
+    if model.terms_.level.on_shares:
+        every = np.arange(counts["train"])
+        found = masked_trees.nodes(model.views_[attacker], peer, len(every))
+        return [
+            Tree(every, every[:0], cuts=[Cut(every[left], every[~left]) for left in tree]) for tree in found
+        ]
     rows = counts["train"] + counts["validation"]
     return read_trees(model.views_[attacker], peer, cast(BoostTerms, model.terms_), rows)
 
@@ -242,13 +266,15 @@ def _attack_labels(trial: Trial, model: Estimator, name: str) -> list[Finding]:
     classes = len(Target.from_json(model.part(active).target).classes)
     x, y = model.kept_[name]["x"][: trial.rows], model.kept_[active]["y"][: trial.rows]
     case, trees = LabelCase(name, active, x, y, classes, trial.knowledge), _replay(model, name, active)
-    return case.findings(
-        {
-            attack: run(trees, len(y), case.known)
-            for attack, run in ON_LABELS.items()
-            if trial.wanted(attack.name)
-        }
-    )
+    evidence = {
+        attack: run(trees, len(y), case.known)
+        for attack, run in ON_LABELS.items()
+        if trial.wanted(attack.name)
+    }
+    if model.terms_.level.opens_final_weights and trial.wanted(OWN_SPLITS.name):
+        own = Stored.read(model.part(name))
+        evidence[OWN_SPLITS] = learn(own.rules.sides(own.bins.apply(x)).T.astype(np.float64), case.known)
+    return case.findings(evidence)
 
 
 def _attack_features(trial: Trial, model: Estimator, name: str) -> list[Finding]:
@@ -259,6 +285,8 @@ def _attack_features(trial: Trial, model: Estimator, name: str) -> list[Finding]
     case = FeatureCase(
         active, name, model.kept_[active]["x"][: trial.rows], truth, victim["columns"], granted
     )
+    if model.terms_.level.on_shares:
+        return case.findings(_from_masked(trial, model, name, len(rows), case.known), rows)
     (told,) = (r for r in model.views_[active].records if (r.peer, r.name) == (name, boosting.COLUMNS.name))
     columns = Columns(told.array[:, 0].astype(np.int64), told.array[:, 1] == 1)
     trees, evidence = _replay(model, active, name), dict[Attack, list[Guess]]()
@@ -270,6 +298,20 @@ def _attack_features(trial: Trial, model: Estimator, name: str) -> list[Finding]
     *others, found = case.findings(evidence | {HISTOGRAMS: [ranks[rows]]}, rows)
     exact = bins == _true_bins(victim["x"], columns, cast(BoostTerms, model.terms_).max_bins)
     return [*others, dataclasses.replace(found, accuracy=float(exact[np.setdiff1d(rows, granted)].mean()))]
+
+
+def _from_masked(
+    trial: Trial, model: Estimator, name: str, rows: int, known: Known
+) -> dict[Attack, list[Guess]]:
+    """No message says which column a bit or a candidate is of, so that is learned from the known rows."""
+    view, count = model.views_[model.roster_.active], model.report_["rows"]["train"]
+    found: dict[Attack, Floats] = {}
+    if trial.wanted(SIDES.name):
+        found[SIDES] = np.vstack(masked_trees.nodes(view, name, count)).T.astype(np.float64)
+    if trial.wanted(HISTOGRAMS.name):
+        place, terms = model.roster_.holders.index(name), cast(BoostTerms, model.terms_)
+        found[HISTOGRAMS] = masked_trees.candidates(view, name, place, terms, count)
+    return {attack: learn(x[:rows], known) for attack, x in found.items()}
 
 
 def _true_bins(x: NDArray[np.float64], columns: Columns, most: int) -> NDArray[Any]:

@@ -24,6 +24,8 @@ from vfl.plan.shapes import Layer, LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms, Terms
 from vfl.trees.bins import Ints
 from vfl.trees.encrypted import Packing
+from vfl.trees.shared import cost as shared_trees
+from vfl.trees.shared.shapes import Shapes
 from vfl.trees.terms import BoostTerms
 
 _STEP_SECONDS = 0.003
@@ -147,6 +149,11 @@ def boosting(terms: BoostTerms, rows: int, outputs: int, own: Ints, partners: Se
     else:
         size += outputs * (4 * len(partners) * sample + 16 * sums)
     return Cost(seconds, float(size), 2 * len(levels)) * terms.rounds
+
+
+def shared_boosting(shapes: Shapes, roster: Roster, validation: int) -> Cost:
+    run = shared_trees.training(shapes, roster, validation)
+    return Cost(run.seconds, run.bytes + run.setup_bytes, run.rounds)
 
 
 def sent_sums(terms: BoostTerms, rows: int, bins: Ints) -> float:
