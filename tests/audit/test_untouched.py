@@ -65,3 +65,27 @@ def test_other_types_of_number_and_an_untouched_label_holder(dtype):
     assert (
         scores[["least squares", "model completion", "backdoor"]].notna().all() and scores["direction"] > 0.99
     )
+
+
+@pytest.mark.parametrize("preprocess", [True, False])
+def test_rows_that_a_partner_lacks_are_neither_granted_nor_scored(preprocess):
+    half = vfl.PassiveParty("lab", FLOATS[::2], ids=IDS[::2], bottom=nn.Linear(3, 8), preprocess=preprocess)
+    parties = [bank(), half, vfl.PassiveParty("shop", FLOATS[:, :1], ids=IDS)]
+    model = vfl.SplitVFL(level="P1", partners="any", **QUICK)
+    found = examine(model, parties, skip=[*SLOW, "least squares"], knowledge=vfl.audit.Knowledge(labels=50))
+    frame = found.frame().set_index(["attack", "attacker", "victim"]).sort_index()
+    labels, features = frame.loc["direction", "lab", "bank"], frame.loc["inversion", "bank", "lab"]
+    assert frame.rows["direction", "shop", "bank"].item() == 480 - 50
+    assert 180 <= labels.rows.item() + 50 <= 300 and labels.score.item() > 0.99
+    assert features.rows.item() <= 300 and features.score.item() > 0.99
+    assert "whose rows those are" in found.notes[-1]
+
+
+def test_trees_are_audited_where_a_partner_lacks_rows():
+    parties = [
+        bank(),
+        *(vfl.PassiveParty(name, FLOATS[::n], ids=IDS[::n]) for name, n in (("lab", 2), ("shop", 1))),
+    ]
+    found = examine(vfl.SecureBoost(level="P1", partners="any", epochs=2, baseline=False), parties)
+    assert found.leakage["label_auc"] == 1 and found.frame().score.between(0, 1).all()
+    assert "whose rows those are" in found.notes[-1]

@@ -57,6 +57,7 @@ def is_recorded(model: Estimator) -> bool:
 def attack_recorded(model: Estimator, trial: Trial, attacks: Sequence[Attack]) -> list[Finding]:
     """Attacks on labels and on the training rows' features, with the views of `fit(record=True)`."""
     active, count, views, y = model.roster_.active, model.report_["rows"]["train"], {}, np.empty(0)
+    held = {}
     target = Target.from_json(model.part(active).target)
     prepared = {name: Preprocessor.from_json(part.preprocessor) for name, part in model.parts_.items()}
     for party in (party for party in trial.parties if isinstance(party, Holder)):
@@ -66,15 +67,18 @@ def attack_recorded(model: Estimator, trial: Trial, attacks: Sequence[Attack]) -
         places = model.kept_[party.name]["training_rows"][: trial.rows]
         x = prepared[party.name].transform(table, places).reshape(len(places), -1)
         views[party.name] = RecordedView(party.name, x, model.views_[party.name].records, count)
+        held[party.name] = places < len(table)
         y = target.encode(table, places) if party.name == active else y
     rows, findings = np.arange(len(y)), list[Finding]()
     for name in model.roster_.passives:
         x = views[name].x
         if chosen := on("labels", attacks):
-            labels = LabelCase(name, active, x, y, len(target.classes), trial.knowledge)
+            labels = LabelCase(name, active, x, y, len(target.classes), trial.knowledge, held[name])
             findings += labels.findings(labels.evidence(chosen, views[name]))
         if chosen := [attack for attack in on("features", attacks) if attack.rows == "training"]:
-            granted = trial.knowledge.granted(rows, x.shape[1])  # the rows are one batch
-            case = FeatureCase(active, name, views[active].x, x, prepared[name].feature_names, granted)
+            granted = trial.knowledge.granted(rows[held[name]], x.shape[1])  # the rows are one batch
+            case = FeatureCase(
+                active, name, views[active].x, x, prepared[name].feature_names, granted, held[name]
+            )
             findings += case.findings(case.evidence(chosen, views[active], rows), rows)
     return findings

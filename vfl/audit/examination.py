@@ -33,6 +33,10 @@ _SCORED_AS = {
     "survival": "Attacks on labels are scored on whether the event came, or on the time where it always did. "
     "No other attack on the times was tried.",
 }
+_PARTIAL = (
+    'Under partners = "any", a partner is sent as much about the rows that it lacks as about its own, but '
+    "not their IDs. No attack was tried on whose rows those are."
+)
 _HEADLINES: dict[str, Secret] = {
     "label_auc": "labels",
     "feature_r2": "features",
@@ -171,7 +175,7 @@ def _examine(family: Family, estimator: Estimator, parties: list[Party], setting
         report,
         examined.findings,
         disclosure,
-        examined.notes + _scored_as(model),
+        examined.notes + _scored_as(model) + [_PARTIAL] * model.terms_.is_partial(roster),
         settings,
         examined.sees,
         dealer=roster.dealer is not None,

@@ -11,6 +11,7 @@ from vfl.plan.options import Option
 
 Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 # An attack's answer: a row for each attacked row, NaN where it has none. For labels it has one column (two
 # classes, or a number) or one for each class; for features, one for each feature. Sign and order are free.

@@ -103,7 +103,9 @@ def _sees(level: Level) -> tuple[str, str]:
 def label_case(attacker: AttackerView, victim: Recording, knowledge: Knowledge) -> LabelCase:
     assert victim.labels is not None
     classes = attacker.shapes.loss.classes
-    return LabelCase(attacker.name, victim.view.name, attacker.x, victim.labels, classes, knowledge)
+    return LabelCase(
+        attacker.name, victim.view.name, attacker.x, victim.labels, classes, knowledge, attacker.held
+    )
 
 
 def attack_labels(
@@ -150,9 +152,11 @@ def attack_features(
         *victim.batches,
         *np.array_split(validation, max(1, len(validation) // len(victim.batches[0]))),
     ]
+    held = attacker.held if victim.view.held is None else victim.view.held  # the active party holds all
+    batches = batches if held is None else [rows[held[rows]] for rows in batches]
     granted = np.concatenate([knowledge.granted(rows, features) for rows in batches])
     own = np.concatenate([attacker.x, attacker.x_validation])
-    case = FeatureCase(attacker.name, victim.view.name, own, truth, victim.columns, granted)
+    case = FeatureCase(attacker.name, victim.view.name, own, truth, victim.columns, granted, held)
     evidence = case.evidence((each for each in attacks if each.rows == "training"), attacker, training)
     findings = case.findings(evidence, training)
     if victim.labels is None:

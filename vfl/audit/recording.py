@@ -76,6 +76,8 @@ class Recorder(Method):
             stage.net.name, context.shapes, context.model.additive, context.model.seed, *inputs
         )
         view.linked, view.weight_decay = context.model.candidates, plan.weight_decay
+        attacked = np.concatenate([stage.rows.train[:rows], stage.rows.validation[: self.rows]])
+        view.held = None if stage.net.is_active else stage.rows.common.holders(attacked).get(stage.net.name)
         view.other_inputs = _copy(data.x[rows : plan.batch(followed - 1).stop])
         stage.session.kept["recording"] = Recording(
             view,

@@ -15,7 +15,7 @@ from scipy.stats import rankdata
 
 from vfl.audit.attack import Attack, guesses_of, heading
 from vfl.audit.findings import SIDE_KNOWLEDGE, Finding
-from vfl.audit.knowledge import Floats, Guess, Knowledge, Known, Rows, draw
+from vfl.audit.knowledge import Flags, Floats, Guess, Knowledge, Known, Rows, draw
 from vfl.audit.learners import FEWEST_ROWS, blend, learn, oriented, standardise
 from vfl.audit.view import PartyView
 
@@ -37,6 +37,7 @@ class LabelCase:
         x: the attacker's own features of the attacked rows.
         y: their true labels, as the target encodes them. It may stop short of x: only rows that it has are
             granted and scored.
+        held: which of x's rows the attacker holds, if it lacks some. The others are left out too.
     """
 
     def __init__(
@@ -47,13 +48,15 @@ class LabelCase:
         y: NDArray[Any],
         classes: int,
         knowledge: Knowledge,
+        held: Flags | None = None,
     ) -> None:
         self._names, self._x = (attacker, victim), x
         self._is_multiclass = classes > 2
         values = np.eye(classes)[y] if self._is_multiclass else _secret(y)
-        rows = draw(np.arange(len(y)), knowledge.labels)
+        usable = np.arange(len(y)) if held is None else np.flatnonzero(held[: len(y)])
+        rows = draw(usable, knowledge.labels)
         self.known = Known(rows, values[rows], victim)
-        self._scored = np.setdiff1d(np.arange(len(y)), rows)
+        self._scored = np.setdiff1d(usable, rows)
         # A number is scored as two classes, above its median and not.
         self._truth = (values > (0 if _are_flags(values) else np.median(values)))[self._scored]
 
@@ -94,11 +97,21 @@ class FeatureCase:
         x: the attacker's own features of the attacked rows.
         truth: the victim's features, whose columns are `names`.
         granted: the rows whose features the attacker knows.
+        held: which rows both parties hold, if either lacks some. The others are never granted or scored.
     """
 
     def __init__(
-        self, attacker: str, victim: str, x: Floats, truth: Floats, names: Sequence[str], granted: Rows
+        self,
+        attacker: str,
+        victim: str,
+        x: Floats,
+        truth: Floats,
+        names: Sequence[str],
+        granted: Rows,
+        held: Flags | None = None,
     ) -> None:
+        self._held = np.ones(len(truth), bool) if held is None else held
+        granted = granted[self._held[granted]]
         self._names, self._truth, self._columns = (attacker, victim), truth, names
         self.known = Known(granted, truth[granted].astype(np.float64), victim)
         self._priors = learn(x, self.known)
@@ -108,7 +121,7 @@ class FeatureCase:
 
     def findings(self, evidence: Evidence, rows: Rows, with_floor: bool = True) -> list[Finding]:
         """Scores guesses that have a row for each of `rows`."""
-        unknown = ~np.isin(rows, self.known.rows)
+        unknown = self._held[rows] & ~np.isin(rows, self.known.rows)
         truth = self._truth[rows[unknown]]
         varying = np.flatnonzero(np.ptp(truth, axis=0) > 0) if len(truth) > 2 else np.arange(0)
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from parties.data.read.inputs import Inputs
 from parties.net.channel import Record
-from vfl.audit.knowledge import Floats, Rows
+from vfl.audit.knowledge import Flags, Floats, Rows
 from vfl.audit.reading import read
 from vfl.audit.untouched import as_numbers
 from vfl.networks.modules.feeding import Features
@@ -118,6 +118,8 @@ class AttackerView(PartyView):
     biased: int = 0  # messages of packed shares whose bytes were not uniform
     bottom: nn.Module | None = None
     weight_decay: float = 0.0
+    # Under partners = "any": which of the attacked rows, and then of the validation rows, this party holds.
+    held: Flags | None = None
     predictions: Floats | None = None
     # Batches beyond the attacked ones are never scored, but an attacker learns from them too.
     other_inputs: Features | None = None
