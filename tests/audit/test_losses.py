@@ -55,8 +55,9 @@ def test_small_batches_give_them_away_under_encryption(form):
     assert "model the usual loss of one label" in " ".join(found.notes)
 
 
-def test_trees_give_a_list_of_labels_away_too():
-    _, keys, note = FORMS["list"]
-    model = vfl.SecureBoost(level="P1", epochs=1, baseline=False)
+@pytest.mark.parametrize("form", ["poisson", "cox", "list"])
+def test_trees_give_them_away_too(form):
+    terms, keys, note = FORMS[form]
+    model = vfl.SecureBoost(level="P1", epochs=1, baseline=False, **terms)
     found = examine(model, parties(keys), attacks=["gradients"])
     assert found.leakage["label_auc"] > 0.9 and note in found.notes[-1]

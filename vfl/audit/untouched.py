@@ -48,6 +48,7 @@ def describe(name: str, columns: int) -> str:
         )
     return (
         f'The inputs of "{name}" are not preprocessed. Floors and attacks on features use up to '
-        f"{MAX_VALUES:,} values of each tensor, and counts of its tokens in {BUCKETS} buckets. Of a row that "
-        "is augmented they use one draw, so scores may be too low."
+        f"{MAX_VALUES:,} values of each tensor, and counts of its tokens in {BUCKETS} buckets. No attack was "
+        "tried on the tokens themselves or their order, and an augmented row is drawn once. So scores on "
+        "features may be far too low."
     )
