@@ -56,7 +56,7 @@ def test_the_manuals_attack_and_defence_appear_in_the_benchmarks_page(tmp_path, 
     monkeypatch.chdir(tmp_path)
     program = examples(PAGES["docs/extending.md"])[0]
     assert len(program.strip().splitlines()) < 40
-    exec(program, names := {})
+    exec(program, names := {"__name__": "__main__"})
     text = " ".join(Page(tmp_path / "levels" / "levels.html").text.split())
     assert "SurpriseAdds up the length of each row's gradients" in text[text.index("What was tried") :]
     assert "Defence: equal_lengths at “bank”" in text[: text.index("What leaked")]
