@@ -1,6 +1,7 @@
 """What follows training is right under each loss: folders, predictions, reasons, evaluation and the rest."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -193,9 +194,10 @@ def test_check_reads_a_jobs_loss(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["poisson", "labels"])
-def test_labels_of_format_2_keep_giving_their_stored_scores(name):
+def test_labels_of_format_2_keep_giving_their_stored_scores(name, tmp_path):
+    shutil.copytree(FIXTURE / name, tmp_path / name)  # scoring writes ledgers
     rows = tables(pd.read_csv(FIXTURE / "rows.csv"))
     stored = pd.read_csv(FIXTURE / f"{name}.csv", keep_default_na=False)
     pd.testing.assert_frame_equal(
-        vfl.load(FIXTURE / name).predict(rows), stored, check_dtype=False, rtol=1e-5
+        vfl.load(tmp_path / name).predict(rows), stored, check_dtype=False, rtol=1e-5
     )
