@@ -31,9 +31,11 @@ _TWIST = np.exp(1j * np.pi * np.arange(N // 2) / N)
 
 
 def uniform(stream: Stream, count: int, size: int) -> Wide:
-    """`count` polynomials whose coefficients have `size` bytes, 8 or more."""
+    """`count` polynomials whose coefficients have `size` bytes."""
     wide = stream.words((count, N, 2))
-    wide[..., 0] &= np.uint64(2**64 - 2 ** (128 - 8 * size))
+    high, low = divmod(2**128 - 2 ** (128 - 8 * size), 2**64)
+    wide[..., 0] &= np.uint64(low)
+    wide[..., 1] &= np.uint64(high)
     return wide
 
 
@@ -42,9 +44,11 @@ def ternary(stream: Stream, count: int) -> Small:
 
 
 def errors(stream: Stream, shape: Shape, size: int) -> Wide:
-    """Small multiples of the last place of a number of `size` bytes, 9 or more."""
+    """Small multiples of the last place of a number of `size` bytes."""
     bits, low = stream.words(shape), np.uint64(2**21 - 1)
     e = np.bitwise_count(bits & low).astype(np.int64) - np.bitwise_count(bits >> np.uint64(43))
+    if size <= 8:
+        return np.stack([0 * e, e << (64 - 8 * size)], axis=-1).view(np.uint64)
     return np.stack([e << (128 - 8 * size), e >> (8 * size - 64)], axis=-1).view(np.uint64)
 
 

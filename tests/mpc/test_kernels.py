@@ -183,7 +183,7 @@ def test_bytes_keep_the_top_of_a_number(size):
     assert integers(found).tolist() == (integers(wide) >> dropped << dropped).tolist()
 
 
-@pytest.mark.parametrize("size", [9, lattice.MOST_BYTES])
+@pytest.mark.parametrize("size", [7, 8, 9, lattice.MOST_BYTES])
 def test_secrets_errors_and_public_polynomials_have_their_distributions(size):
     stream, dropped = Stream(bytes(32)), 128 - 8 * size
     assert chisquare(np.bincount(lattice.ternary(stream, 4).ravel() + 1, minlength=3)).pvalue > 1e-6

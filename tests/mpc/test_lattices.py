@@ -47,6 +47,14 @@ def test_four_deviations_of_the_noise_lie_under_the_margin(way, shape, ring, exa
     assert 0 < np.sqrt(np.mean(noise**2)) < 1 / 4
 
 
+def test_a_product_of_bits_keeps_its_margin_under_a_modulus_of_one_word():
+    layout = layouts(4100, 300, 1, 41)[0]
+    noise, records = product(layout, *factors(4100, 300, 2))
+    assert layout.size == 7
+    assert 0 < np.sqrt(np.mean((noise / 2.0 ** (64 - 41)) ** 2)) < 1 / 4
+    assert_uniform([record.array for record in records], "ciphertexts")
+
+
 @pytest.mark.parametrize("exact", [66, 70, MOST_BITS])
 @pytest.mark.parametrize(("way", "shape"), [(0, (4096, 5, 2)), (1, (32, 300, 32))], ids=str)
 def test_noise_under_the_top_word_seldom_carries_into_it(way, shape, exact):

@@ -14,7 +14,7 @@ from vfl.trees.objective import LabelledRows
 from vfl.trees.shared.boosting import SharedBooster
 from vfl.trees.shared.gradients import check_weights
 from vfl.trees.shared.opening import open_importance, open_splits
-from vfl.trees.shared.shapes import MAX_DEPTH, MAX_PENALTY, MAX_TREES, Outline, agree_shapes
+from vfl.trees.shared.shapes import MAX_DEPTH, MAX_PENALTY, MAX_TREES, Outline, Shapes, agree_shapes
 from vfl.trees.terms import BoostTerms
 
 
@@ -44,6 +44,18 @@ def check(terms: BoostTerms, roster: Roster) -> None:
     backend_for(roster).check(level)
 
 
+def few_rows(shapes: Shapes) -> list[str]:
+    """A warning where P3 may open more splits than there are labels."""
+    splits = shapes.terms.rounds * (shapes.leaves - 1)
+    if not shapes.terms.level.opens_final_weights or shapes.rows >= splits:
+        return []
+    return [
+        f"P3 opens up to {splits:,} splits, which can say much of the labels of only {shapes.rows:,} "
+        "training "
+        "rows. Use level P4, which opens none, or lower epochs or max_depth."
+    ]
+
+
 def train(
     session: TrainingSession,
     terms: BoostTerms,
@@ -62,6 +74,7 @@ def train(
     details: dict[str, object] = {}
     with net.phase("prepare"):
         shapes = agree_shapes(net, terms, data.training_rows, own)
+    session.warn(few_rows(shapes) if training else [])
     with session.stage("train"):
         mpc = backend_for(net.roster).open(net, session.workers, WHOLE)
         booster = SharedBooster(mpc, shapes, data, training)

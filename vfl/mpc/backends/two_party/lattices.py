@@ -32,7 +32,7 @@ from parties.crypto.lattice import N, Small, Wide
 from parties.crypto.randomness import SEED_BYTES, Stream, derive
 from parties.net import ACTIVE, PASSIVE, Array, Channel, Message
 from parties.workers import Workers
-from vfl.mpc.fixed import Words
+from vfl.mpc.fixed import Words, matmul
 
 UPLOAD = Message("encrypted_matrix", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
 REPLY = Message("masked_product", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
@@ -105,7 +105,7 @@ def layouts(rows: int, inner: int, ring: int, exact: int) -> tuple[Layout, Layou
         from_weights = inner * limbs * 4.0 ** -(-ring // limbs) / 12
         # Two such products may be added, and u·e and e′·s each sum N terms.
         noise = _TAIL * lattice.DEVIATION * math.sqrt(2 * (from_weights + 4 * N / 3))
-        if (size := max(9, math.ceil((exact + math.log2(noise)) / 8))) <= lattice.MOST_BYTES:
+        if (size := math.ceil((exact + math.log2(noise)) / 8)) <= lattice.MOST_BYTES:
             reply = min(size, math.ceil((exact + _ROUNDING_BITS + 1) / 8))
             by_rows, by_inner = (Layout(rows, inner, ring, way, limbs, size, reply) for way in (True, False))
             return by_rows, by_inner
@@ -232,10 +232,10 @@ def _multiply(
     if layout.by_rows:
         fresh = lattice.convolve(np.concatenate([p, keys]), u)
         masks = fresh[1:].swapaxes(0, 1).reshape(count, -1, 2)[:, : layout.rows]
-        kept, masked = lattice.add(lattice.matmul(small, encrypted), masks), fresh[0]
+        kept, masked = lattice.add(_times(layout, small, encrypted), masks), fresh[0]
         for start in range(0, layout.depth, _PUBLIC):
             some = small[:, start : start + _PUBLIC]
-            masked = lattice.add(masked, lattice.matmul(some, _public(seed, layout, start, some.shape[1])))
+            masked = lattice.add(masked, _times(layout, some, _public(seed, layout, start, some.shape[1])))
     else:
         kept = lattice.add(
             lattice.matmul(small, encrypted, across=True), lattice.matmul(u, keys, across=True)
@@ -248,6 +248,14 @@ def _multiply(
         masked = reduce(lattice.add, products, lattice.convolve(p, lattice.adjoint(u))[0])
     masked = lattice.add(masked, lattice.errors(stream, (count, N), layout.size))
     return kept[..., 1], lattice.to_bytes(masked, layout.reply)
+
+
+def _times(layout: Layout, small: Small, wide: Wide) -> Wide:
+    """Where the modulus fits the top word, a product of words is several times as fast."""
+    if layout.size > 8:
+        return lattice.matmul(small, wide)
+    top = matmul(small.view(np.uint64), wide[..., 1])
+    return np.stack([np.zeros_like(top), top], axis=-1)
 
 
 def _unmask(layout: Layout, secrets: Small, replies: Wide) -> Words:
