@@ -38,7 +38,7 @@ def _before_refusal(parties: int, method: str) -> str:
         return "The active party has by then seen which they are; the others have not."
     if method == "ecdh":
         return "Neither party learns which they are."
-    where = "" if method == "ot" else f"Unless the two sets hold at most {ECDH_UP_TO} IDs together, "
+    where = "" if method != "auto" else f"Unless the two sets hold at most {ECDH_UP_TO} IDs together, "
     sentence = (
         f"{where}the party with fewer IDs (the active party, in a tie) has by then seen which they are; "
         'method = "ecdh" prevents that.'

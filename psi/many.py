@@ -11,7 +11,7 @@ Assumes:  parties follow the protocol; the active party colludes with no passive
 Reveals:  set sizes; the IDs that all hold, to the active party at step 3 and to the others at step 4.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -26,12 +26,11 @@ from parties.secagg.pairwise import agree_seeds
 from psi.buckets import WINDOW, Buckets
 from psi.context import AlignContext
 from psi.keys import find, order
+from psi.oprf import Prf
 from psi.terms import Index
 
 SHARES = Message("share_table", PASSIVE, ACTIVE, Array(np.uint64))
 COMMON = Message("common_keys", ACTIVE, PASSIVE, Array(np.uint64))
-
-Prf = Callable[[AlignContext, Channel, Buckets, int], Iterator[Blocks]]
 
 
 def active(context: AlignContext, buckets: Buckets, query: Prf) -> Index:

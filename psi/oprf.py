@@ -13,7 +13,7 @@ Reveals:  F of its own keys to the receiver, and nothing to the sender, who can 
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
@@ -32,20 +32,17 @@ WORDS = 8  # of a code word
 
 TABLE = Message("oprf_table", EITHER, EITHER, Array(np.uint64))
 
+Prf = Callable[[AlignContext, Channel, Buckets, int], Iterator[Blocks]]  # a `query` or a `serve`
+
 
 def query(context: AlignContext, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
     """F of this party's keys, by bucket. `size` is the public bound on their number.
 
     It runs WINDOW buckets ahead of its caller, who may wait for the peer's answer to each.
     """
-    receiver = _Receiver(_Code.of(buckets, size), *ot.Sender(peer).random(64 * WORDS))
-    ready: deque[Blocks] = deque()
-    for table, values in context.workers.map(receiver.bucket, count(), buckets, ahead=WINDOW // 2):
-        peer.send(TABLE, table)
-        ready.append(values)
-        if len(ready) == WINDOW:
-            yield ready.popleft()
-    yield from ready
+    receiver = _Receiver(Code.of(buckets, size, WORDS), *ot.Sender(peer).random(64 * WORDS))
+    made = context.workers.map(receiver.bucket, count(), buckets, ahead=WINDOW // 2)
+    yield from send_ahead(peer, TABLE, made)
 
 
 def serve(context: AlignContext, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:
@@ -53,33 +50,47 @@ def serve(context: AlignContext, peer: Channel, buckets: Buckets, size: int) -> 
 
     It reads at most WINDOW / 2 buckets ahead of its caller, who may read as many ahead again.
     """
-    code, s = _Code.of(buckets, size), Stream().words(WORDS)
+    code, s = Code.of(buckets, size, WORDS), Stream().words(WORDS)
     sender = _Sender(code, s, ot.Receiver(peer).random(bits_of(s)))
     tables = (peer.recv(TABLE, code.cells, WORDS) for _ in range(buckets.count))
     yield from context.workers.map(sender.bucket, count(), buckets, tables, ahead=WINDOW // 2)
 
 
+def send_ahead(
+    peer: Channel, message: Message[Words], made: Iterator[tuple[Words, Blocks]]
+) -> Iterator[Blocks]:
+    """Sends each bucket's table, and yields its values WINDOW buckets later."""
+    ready: deque[Blocks] = deque()
+    for table, values in made:
+        peer.send(message, table)
+        ready.append(values)
+        if len(ready) == WINDOW:
+            yield ready.popleft()
+    yield from ready
+
+
 @dataclass(frozen=True)
-class _Code:
+class Code:
     """What both sides know: the size of a bucket's table, and each key's slots and code word."""
 
     salt: bytes
     cells: int
+    width: int  # words of a code word
 
     @classmethod
-    def of(cls, buckets: Buckets, size: int) -> "_Code":
-        return cls(buckets.salt, okvs.table_size(buckets.capacity(size)))
+    def of(cls, buckets: Buckets, size: int, words: int) -> "Code":
+        return cls(buckets.salt, okvs.table_size(buckets.capacity(size)), words)
 
     def slots(self, keys: Blocks) -> okvs.Slots:
         return okvs.Slots.of(derive("oprf slots", self.salt)[:16], keys, self.cells)
 
     def words(self, keys: Blocks) -> Words:
-        return stretch(derive("oprf code", self.salt)[:16], keys, WORDS)
+        return stretch(derive("oprf code", self.salt)[:16], keys, self.width)
 
 
 @dataclass(frozen=True, repr=False)
 class _Receiver:
-    code: _Code
+    code: Code
     zeros: Blocks
     ones: Blocks
 
@@ -95,7 +106,7 @@ class _Receiver:
 
 @dataclass(frozen=True, repr=False)
 class _Sender:
-    code: _Code
+    code: Code
     s: Words
     seeds: Blocks
 

@@ -11,13 +11,19 @@ from parties.data.parse.hashed_ids import HashedIds, Ids
 from parties.errors import InputError
 from parties.net import Network
 from parties.workers import Workers
-from psi import ecdh, many, oprf, pair
+from psi import ecdh, many, oprf, pair, vole
 from psi.buckets import Buckets
 from psi.context import AlignContext, open_context
 from psi.fuzzy import link, minhash
 from psi.fuzzy.fields import ROW_WORDS, Fields
 from psi.keys import order
 from psi.terms import Alignment, Index, Terms
+
+_PRFS: dict[str, tuple[oprf.Prf, oprf.Prf]] = {
+    "ecdh": (ecdh.query, ecdh.serve),
+    "ot": (oprf.query, oprf.serve),
+    "vole": (vole.query, vole.serve),
+}
 
 
 def align(
@@ -116,8 +122,9 @@ def _exact(context: AlignContext, keys: Blocks, method: str) -> Index:
     if len(context.sizes) == 2 and method == "ecdh":
         return np.asarray((ecdh.ask if context.asks else ecdh.answer)(context, keys, count_only=False))
     buckets = Buckets(keys, context.seed("buckets"), max(context.sizes.values()))
+    query, serve = _PRFS[method]
     if len(context.sizes) == 2:
-        return (pair.ask if context.asks else pair.answer)(context, buckets)
+        return pair.ask(context, buckets, query) if context.asks else pair.answer(context, buckets, serve)
     if context.net.is_active:
-        return many.active(context, buckets, ecdh.query if method == "ecdh" else oprf.query)
-    return many.passive(context, buckets, ecdh.serve if method == "ecdh" else oprf.serve)
+        return many.active(context, buckets, query)
+    return many.passive(context, buckets, serve)

@@ -11,11 +11,12 @@ from pydantic import Field
 from parties.errors import InputError, suggest
 from parties.options import Refusal, check_fields
 
-METHODS = ("auto", "ecdh", "ot", "fuzzy")
+METHODS = ("auto", "ecdh", "ot", "fuzzy", "vole")  # parties compare a method's place here
 COMPARISONS = ("fields", "rows")
 MAX_IDS = 100_000_000
 MAX_FUZZY_ROWS = 250_000
 ECDH_UP_TO = 400  # IDs in all; beyond this the fixed cost of oblivious transfer has paid for itself
+VOLE_FROM = 100_000  # IDs of the party that asks; from here VOLE saves twice the bytes of its set-up
 
 Index = NDArray[np.int64]
 
@@ -99,10 +100,17 @@ class Terms:
             )
 
     def method_for(self, sizes: Mapping[str, int], count_only: bool = False) -> str:
-        """ECDH costs a curve operation for every ID of every party, so one large set rules it out."""
+        """ECDH costs a curve operation for every ID of every party, so one large set rules it out.
+
+        VOLE saves bytes for each ID of the party that asks: the smaller of two, or else the active one,
+        whose size comes first.
+        """
         if self.method != "auto":
             return self.method
-        return "ecdh" if count_only or sum(sizes.values()) <= ECDH_UP_TO else "ot"
+        counts = list(sizes.values())
+        if count_only or sum(counts) <= ECDH_UP_TO:
+            return "ecdh"
+        return "vole" if (min(counts) if len(counts) == 2 else counts[0]) >= VOLE_FROM else "ot"
 
 
 @dataclass(frozen=True)

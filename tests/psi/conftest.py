@@ -1,11 +1,21 @@
 import pytest
 
-from parties.crypto import symmetric
+from parties.crypto import field, symmetric
+from parties.ot import expansion, silent, vole
 
 
 @pytest.fixture(params=["kernel", "numpy"])
 def backend(request, monkeypatch):
     if request.param == "numpy":
-        monkeypatch.setattr(symmetric, "kernel", None)
+        for module in (symmetric, field, expansion):
+            monkeypatch.setattr(module, "kernel", None)
     elif symmetric.kernel is None:
         pytest.skip("the C kernel is not built")
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """Sizes with no security, at which VOLE starts at once and a round gives 1,152 correlations."""
+    monkeypatch.setattr(silent, "FIRST", silent.Lpn(1 << 8, 50, 7))
+    monkeypatch.setattr(silent, "LATER", silent.Lpn(1 << 8, 50, 8))
+    monkeypatch.setattr(vole, "LPN", silent.Lpn(1 << 6, 40, 5))

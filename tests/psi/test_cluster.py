@@ -28,8 +28,10 @@ def test_tasks_run_in_the_clusters_processes(client):
             workers.submit(divmod, 1, 0).result()
 
 
-@pytest.mark.parametrize(("method", "parties"), [("ecdh", 2), ("ot", 3), ("fuzzy", 2)])
-def test_alignment_is_the_same_on_a_cluster(client, method, parties):
+@pytest.mark.parametrize(
+    ("method", "parties"), [("ecdh", 2), ("ot", 3), ("vole", 2), ("vole", 3), ("fuzzy", 2)]
+)
+def test_alignment_is_the_same_on_a_cluster(client, short_rounds, method, parties):
     sets = named(*(range(10 * party, 10 * party + 60) for party in range(parties)))
     fields = {name: {"text": ids} for name, ids in sets.items()}
     local, remote = (
@@ -41,11 +43,12 @@ def test_alignment_is_the_same_on_a_cluster(client, method, parties):
     assert client.status == "running"
 
 
-def test_alignment_survives_a_killed_worker(client, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["ot", "vole"])
+def test_alignment_survives_a_killed_worker(client, short_rounds, method, tmp_path, monkeypatch):
     monkeypatch.setattr(buckets, "BUCKET_KEYS", 100)
     sets, before = named(range(2000), range(500, 2500)), worker_processes(client)
     client.register_plugin(KillOnce(tmp_path / "killed", nth=4))
-    assert common(sets, run(sets, schedulers={"a": client})) == common(sets, run(sets))
+    assert common(sets, run(sets, method=method, schedulers={"a": client})) == common(sets, run(sets))
     assert int((tmp_path / "killed").read_text()) in before
 
 

@@ -19,7 +19,9 @@ from parties.workers import open_workers
 from psi import buckets, ecdh, keys
 from tests.psi.running import common, named, run
 
-METHODS = ["ecdh", "ot"]
+pytestmark = pytest.mark.usefixtures("short_rounds")
+
+METHODS = ["ecdh", "ot", "vole"]
 SHAPES = {
     "all empty": lambda party: [],
     "first empty": lambda party: range(5 * party),
@@ -65,13 +67,14 @@ def test_random_sets_agree_with_python_sets(method, data):
 
 
 @pytest.mark.parametrize("sizes", [(900, 700), (3, 900), (900, 3), (900, 5, 800), (5, 900, 800)])
-def test_more_buckets_than_the_window(sizes, backend, monkeypatch):
+@pytest.mark.parametrize("method", ["ot", "vole"])
+def test_more_buckets_than_the_window(method, sizes, backend, monkeypatch):
     monkeypatch.setattr(buckets, "BUCKET_KEYS", 12)
     assert max(sizes) / 12 > buckets.WINDOW
     if not symmetric.kernel:  # many buckets take too long without it
         monkeypatch.setattr(buckets, "BUCKET_KEYS", 400)
     sets = named(*(range(party, size + party) for party, size in enumerate(sizes)))
-    assert common(sets, run(sets, method="ot")) == reference(sets)
+    assert common(sets, run(sets, method=method)) == reference(sets)
 
 
 @pytest.mark.parametrize("parties", [2, 3])
@@ -140,6 +143,7 @@ def test_differing_terms_are_named():
         ({"method": "fuzzy", "bands": 4}, "min_bands is 8"),
         ({"method": "fuzzy"}, "match_columns"),
         ({"method": "ot", "count_only": True}, "cannot only count"),
+        ({"method": "vole", "count_only": True}, "cannot only count"),
     ],
 )
 def test_bad_terms_are_refused(terms, message):

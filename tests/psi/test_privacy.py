@@ -9,15 +9,19 @@ from scipy.special import gammaln, logsumexp
 from scipy.stats import binom
 
 import psi
-from parties.crypto import curve, okvs
+from parties.crypto import curve, field, okvs
 from parties.crypto.symmetric import encrypt, hash_rows
 from parties.data.parse.hashed_ids import HashedIds
-from psi import buckets, ecdh, many, oprf
+from psi import buckets, ecdh, many, oprf, vole
 from psi.terms import MAX_IDS
 from tests.psi.running import messages, named, run
 
+pytestmark = pytest.mark.usefixtures("short_rounds")
+
 OPENING = ["> align_terms", "< align_terms", "< set_size", "> set_sizes", "> salt"]
 BASE_OT = ["< ot_offer", "> ot_choices", "< ot_rows", "> oprf_table"]
+FERRET = ["> ot_offer", "< ot_choices", "> ot_rows", "< silent_seed", "< silent_trees"]
+VOLE = [*FERRET, "< vole_seed", "< vole_levels", "< vole_totals", "> vole_table"]
 SEEDS = ["< pairwise_key", "> pairwise_keys"]
 COUNT = ["> blinded", "< tags", "< reblinded", "> overlap"]
 SHARES = ["< share_table", "> overlap", "> common_keys"]
@@ -54,6 +58,8 @@ def windows(outcome, size=16):
         (2, {"count_only": True}, COUNT),
         (2, {"method": "ot"}, [*BASE_OT, "< bucket_tags", "> overlap", "> match_flags"]),
         (3, {"method": "ot"}, [*SEEDS, *BASE_OT, *SHARES]),
+        (2, {"method": "vole"}, [*VOLE, "< bucket_tags", "> overlap", "> match_flags"]),
+        (3, {"method": "vole"}, [*SEEDS, *VOLE, *SHARES]),
         (3, {"method": "ecdh"}, [*SEEDS, "> blinded", "< reblinded", *SHARES]),
         (2, {"method": "fuzzy"}, [*BASE_OT, "< band_entries", *WORDS, *LINKS]),
         (2, {"method": "fuzzy", "compare": "rows"}, [*BASE_OT, "< band_entries", *LINKS]),
@@ -69,7 +75,8 @@ def test_messages_are_pinned_and_two_runs_share_no_payload(parties, terms, expec
     assert not {key[:1].tobytes() for ids in sets.values() for key in digests(ids)} & windows(first, 8)
 
 
-@pytest.mark.parametrize(("method", "parties"), [("ecdh", 2), ("ot", 2), ("ot", 3), ("ecdh", 3)])
+@pytest.mark.parametrize("parties", [2, 3])
+@pytest.mark.parametrize("method", ["ecdh", "ot", "vole"])
 def test_message_sizes_depend_on_set_sizes_alone(method, parties, monkeypatch):
     monkeypatch.setattr(buckets, "BUCKET_KEYS", 40)
 
@@ -111,6 +118,36 @@ def test_the_ot_answerer_cannot_test_a_guess(monkeypatch):
         assert np.abs(rates - 0.5).max() < 0.25
 
 
+def test_the_vole_asker_cannot_test_a_guess(monkeypatch):
+    """H(y, W[y]) hits a tag for its own IDs only. For the others it would need Δ, which does hit."""
+    asked, answered = spy(monkeypatch, vole, "_mask"), spy(monkeypatch, vole, "_evaluate")
+    sets = named(range(50), range(30, 200))
+    (tags,) = run(sets, method="vole")["a"].view.received("bucket_tags")
+    (code, piece, _), (table, _) = asked[0]
+    guesses, (u, w) = encrypt(code.salt, digests(sets["b"])), piece.expand()
+    slots, seen = code.slots(guesses), {tag[:8].tobytes() for tag in tags}
+
+    def hits(delta):
+        rows = okvs.decode(w, slots) ^ field.scale(delta, okvs.decode(table ^ u, slots) ^ code.words(guesses))
+        return [value[:1].tobytes() in seen for value in hash_rows(b"vole", guesses, rows)]
+
+    assert hits(np.zeros(2, np.uint64)) == [True] * 20 + [False] * 150
+    assert all(hits(answered[0][0][1]))
+
+
+def test_the_vole_answerer_cannot_test_a_guess(monkeypatch):
+    """In the clear, the table would decode the asker's IDs to their hashes, and have blank cells."""
+    calls = spy(monkeypatch, vole, "_evaluate")
+    sets = named(range(300), range(1000, 1400))
+    run(sets, method="vole", min_overlap=0)
+    code, _, piece, _, table = calls[0][0]
+    guesses = encrypt(code.salt, digests(sets["a"]))
+    for stripped in (table, table ^ piece.expand()[0]):
+        errors = okvs.decode(stripped, code.slots(guesses)) ^ code.words(guesses)
+        assert np.abs(np.unpackbits(errors.view(np.uint8), axis=1).mean(axis=0) - 0.5).max() < 0.25
+        assert len(np.unique(stripped)) == stripped.size
+
+
 def test_neither_ecdh_party_can_test_a_guess(monkeypatch):
     calls = spy(monkeypatch, curve, "scalar_pair")
     sets = named(range(10), range(100, 115))
@@ -147,7 +184,7 @@ def test_counting_shuffles_the_reply(monkeypatch):
     assert np.all(sent == reply, axis=1).sum() < 15
 
 
-@pytest.mark.parametrize("method", ["ecdh", "ot"])
+@pytest.mark.parametrize("method", ["ecdh", "ot", "vole"])
 def test_the_active_party_sees_no_pairwise_overlap(method, monkeypatch):
     """Of all XORs of what it unmasks, only that of every passive party is ever zero: on common IDs."""
     calls = spy(monkeypatch, many, "_cancel")
@@ -196,6 +233,7 @@ def test_the_disclosure_follows_the_terms():
     assert "but not which" in text(count_only=True)
     assert "Neither party learns which" in text(used="ecdh", min_overlap=9)
     assert "has by then seen which" in text(used="ot", min_overlap=9)
+    assert text(used="vole", min_overlap=9) == text(used="ot", min_overlap=9)
     assert "near misses" in text(method="fuzzy")
     assert "word by word with up to 4 rows" in text(method="fuzzy")
     assert "word by word" not in text(method="fuzzy", compare="rows")
