@@ -114,8 +114,8 @@ def receive(peer: Channel, workers: Workers, count: int, size: int) -> Iterator[
     base, rounds = transfers.base(), []
     for each in _rounds(peer.recv(SEED, 2), count, size):
         choices, pads = transfers.take(each.count * LPN.depth, 16)
-        lefts, rights = peer.recv(LEVELS, 2, len(choices), 2)
-        sums = np.where(choices[:, None], rights, lefts) ^ pads.view(np.uint64)
+        sums = peer.recv(LEVELS, 2, len(choices), 2)[choices, np.arange(len(choices))]
+        sums ^= pads.view(np.uint64)
         holes = (1 - choices.reshape(-1, LPN.depth)) @ (1 << np.arange(LPN.depth))
         trees = each.trees(sums.reshape(-1, LPN.depth, 2), holes)
         rounds.append((each, trees, peer.recv(TOTALS, each.count, 2)))
