@@ -37,8 +37,8 @@ class SecureBoost(Estimator):
             a random split gains about 0.5. Noise is Σg² / Σh, which is near 1 for two classes.
         l2: adds l2/2 · value² to the rows' summed loss, for each leaf.
         l1: adds l1 · |value| to it.
-        row_fraction: the share of the training rows that chooses a tree's splits. By default half, but
-            at least 2,000 rows; on shares, all.
+        row_fraction: the share of the training rows that chooses a tree's splits. By default half, or
+            two thirds on shares, but at least 2,000 rows.
         column_fraction: the share of all parties' columns that a tree may use.
         goss: choose rows by their gradients instead: True, a `vfl.trees.Goss`, or a table of its keys.
             The sample then says much about the labels.

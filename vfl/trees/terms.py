@@ -83,5 +83,5 @@ class BoostTerms(Terms):
         if self.goss:
             return round((self.goss.top + self.goss.rest) * rows)
         if self.row_fraction is None:
-            return rows if self.level.on_shares else max(rows // 2, min(rows, _LEAST_SAMPLE))
+            return max(2 * rows // 3 if self.level.on_shares else rows // 2, min(rows, _LEAST_SAMPLE))
         return round(self.row_fraction * rows)

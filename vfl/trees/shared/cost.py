@@ -19,10 +19,9 @@ def training(shapes: Shapes, roster: Roster, validation: int) -> StepCost:
         bits_for(shapes.total_bound, 0),
     )
     trees, depth, summed = terms.rounds, terms.max_depth, shapes.leaves // 2 * (1 + outputs)
-    by_leaf = outputs * (1 + shapes.classifies) + (1 + outputs) * (
-        terms.sample_size(shapes.rows) < shapes.rows
-    )
-    selections = shapes.rows * (nodes * by_leaf + summed - 1 - outputs) + validation * nodes * outputs
+    sample = terms.sample_size(shapes.rows)
+    by_leaf = shapes.rows * (1 + shapes.classifies) + shapes.rows - sample + validation / trees
+    selections = nodes * outputs * by_leaf + sample * (summed - 1 - outputs)
     size = slice_rows(trees * shapes.leaves * outputs)
     slices = [min(size, validation - start) for start in range(0, validation, size)]
     level = 47 + 8 * math.ceil(math.log(shapes.candidates + 1, 9)) + 9 * shapes.outline.is_monotone

@@ -7,7 +7,8 @@ from vfl.plan.disclosure import EVERYONE, Fact, Topic, active_learns, learns, li
 from vfl.trees.terms import BoostTerms
 
 _SHAPES = (
-    "The agreed terms, how many columns each party has, the kind of task and the number of classes, whether "
+    "The agreed terms, the rows and columns that each tree draws from the public random_state, "
+    "how many columns each party has, the kind of task and the number of classes, whether "
     "any party has a monotone column, and how long each step takes. A column that its owner leaves out, such "
     "as a constant one, is not counted, and one with over 255 categories counts once for every 254. "
     "The sizes "

@@ -10,7 +10,6 @@ Assumes:  parties follow the protocol.
 Reveals:  nothing.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -80,13 +79,12 @@ class Grower:
         ]
         g, h, least = mpc.run(tasks[0], partial(self._start, number, targets, margins), tasks[1])
         w = known(mpc, targets.weights.T, shapes.total_bound)
-        sampled = [replace(x, words=x.words * sample) for x in (w, g)]
+        sampled = [replace(x, words=x.words[:, sample]) for x in (w, g)]
         whole = g.like(np.vstack([x.words for x in sampled]).sum(axis=1, keepdims=True))
         level = _Level(invert(mpc, np.zeros((1, shapes.rows), np.uint8)), whole)
         for task, then in pairwise(tasks[1:]):
-            level = mpc.run(task, partial(self._split, level, sampled, offer, least), then)
-        unsampled = None if sample.all() else (w, g)
-        values, added = mpc.run(tasks[-1], partial(self._fill, level, unsampled, h, offer), tasks[0])
+            level = mpc.run(task, partial(self._split, level, sample, sampled, offer, least), then)
+        values, added = mpc.run(tasks[-1], partial(self._fill, level, ~sample, w, g, h, offer), tasks[0])
         gains = least.like(np.vstack([each.words for each in level.gains]))
         return Tree(np.vstack(level.choices), gains, values, added)
 
@@ -95,13 +93,17 @@ class Grower:
         g, h = derivatives(self._mpc, self._shapes, number, targets, margins)
         return g.like(g.words.T), h and h.like(h.words.T), least_gain(self._mpc, self._shapes, g)
 
-    def _split(self, level: _Level, parts: list[Shared], offer: Offer, least: Shared) -> _Level:
-        """`parts` are the rows' weights and gradients."""
+    def _split(
+        self, level: _Level, sample: Flags, parts: list[Shared], offer: Offer, least: Shared
+    ) -> _Level:
+        """`parts` are the sampled rows' weights and gradients."""
         mpc, nodes, like = self._mpc, len(level.members), level.whole.like
         if level.above is not None:
-            lefts = level.members[: nodes // 2]
+            lefts = level.members[: nodes // 2, sample]
             parts = [where(mpc, lefts, replace(x, words=x.words[:, None])) for x in parts]
-        left = like(mpc.totals(self._inputs, like(np.vstack([x.words for x in parts]).T)).words.T)
+        values = np.zeros((len(sample), sum(len(x.words) for x in parts)), np.uint64)
+        values[sample] = np.vstack([x.words for x in parts]).T
+        left = like(mpc.totals(self._inputs, like(values)).words.T)
         if level.above is not None:
             left = self._with_siblings(left, level.above)
         chosen, gains = best_splits(mpc, self._shapes, offer, left, level.whole, least)
@@ -121,26 +123,27 @@ class Grower:
         return left.like(blocks.reshape(-1, left.shape[1]))
 
     def _fill(
-        self, level: _Level, unsampled: Sequence[Shared] | None, hessians: Shared | None, offer: Offer
+        self, level: _Level, rest: Flags, w: Shared, g: Shared, hessians: Shared | None, offer: Offer
     ) -> tuple[Shared, Shared]:
-        """Leaves take their values from all rows, so the search's sums serve unless it saw only a sample."""
-        mpc, shapes = self._mpc, self._shapes
-        sums = level.whole.like(level.whole.words.reshape(-1, shapes.leaves).T)
-        if unsampled:
-            sums = sums.like(np.hstack([self._by_leaf(level, x) for x in unsampled]))
-        h = (
-            self._by_leaf(level, hessians)
-            if hessians
-            else sums.words[:, :1] << np.uint64(GRADIENT_BITS - WEIGHT_BITS)
-        )
+        """Leaves take their values from all rows: the sample, whose sums the search has left, and the `rest`."""
+        mpc, shapes, members = self._mpc, self._shapes, level.members
+        w_sums, g_sums = np.hsplit(level.whole.words.reshape(-1, shapes.leaves).T, [1])
+        g_sums = g_sums + self._by_leaf(members[:, rest], g[:, rest])
+        if hessians:
+            h_sums = self._by_leaf(members, hessians)
+        else:
+            w_sums = w_sums + self._by_leaf(members[:, rest], replace(w, words=w.words[:, rest]))
+            h_sums = w_sums << np.uint64(GRADIENT_BITS - WEIGHT_BITS)
         ordered = None
         if shapes.outline.is_monotone:
             flags = np.bitwise_xor.reduce(both(mpc, np.vstack(level.choices), offer.ordered), axis=1)
             ordered = np.split(flags, 2 ** np.arange(1, shapes.terms.max_depth) - 1)
-        values = leaf_values(mpc, shapes, sums[:, 1:], sums.like(h), ordered)
-        return values, leaf_sums(mpc, level.members[None], values)
+        values = leaf_values(mpc, shapes, g.like(g_sums), g.like(h_sums), ordered)
+        return values, leaf_sums(mpc, members[None], values)
 
-    def _by_leaf(self, level: _Level, x: Shared) -> Words:
+    def _by_leaf(self, members: Bits, x: Shared) -> Words:
         """Each leaf's sum of each row of x. The last leaf has what the others leave."""
-        sums = where(self._mpc, level.members[:-1, None], x).words.sum(axis=1).reshape(-1, len(x.words))
+        if not x.words.size:
+            return np.zeros((len(members), len(x.words)), np.uint64)
+        sums = where(self._mpc, members[:-1, None], x).words.sum(axis=1).reshape(-1, len(x.words))
         return np.vstack([sums, x.words.sum(axis=1) - sums.sum(axis=0)])
