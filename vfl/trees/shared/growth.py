@@ -125,7 +125,7 @@ class Grower:
     def _fill(
         self, level: _Level, rest: Flags, w: Shared, g: Shared, hessians: Shared | None, offer: Offer
     ) -> tuple[Shared, Shared]:
-        """Leaves take their values from all rows: the sample, whose sums the search has left, and the `rest`."""
+        """Leaves take their values from all rows: the sample, whose sums are known, and the `rest`."""
         mpc, shapes, members = self._mpc, self._shapes, level.members
         w_sums, g_sums = np.hsplit(level.whole.words.reshape(-1, shapes.leaves).T, [1])
         g_sums = g_sums + self._by_leaf(members[:, rest], g[:, rest])
