@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from parties.crypto.sorting import sort
 from parties.crypto.symmetric import Blocks
 from psi.terms import Index
 
@@ -12,11 +13,19 @@ STATISTICAL_BITS = 40
 
 
 def order(keys: Blocks) -> Index:
-    """Sorts by the first word, then the second."""
-    first = np.ascontiguousarray(keys[:, 0])
-    rows = np.argsort(first)
-    first = first[rows]
-    return np.lexsort(keys.T[::-1]) if np.any(first[1:] == first[:-1]) else rows
+    """Sorts by the first word, then the second, then the position.
+
+    A key's position stands in for its lowest bits, since sorting words is much quicker than `argsort`.
+    """
+    low = np.uint64((1 << len(keys).bit_length()) - 1)
+    words = keys[:, 0] & ~low
+    words |= np.arange(len(keys), dtype=np.uint64)
+    sort(words)
+    ties = np.flatnonzero(words[1:] ^ words[:-1] <= low)
+    words &= low
+    rows, tied = words.view(np.int64), np.union1d(ties, ties + 1)
+    rows[tied] = rows[tied][np.lexsort(keys[rows[tied]].T[::-1])]
+    return rows
 
 
 def find(needles: Blocks, haystack: Blocks) -> Index:
@@ -33,7 +42,7 @@ class Lookup:
 
     def find(self, needles: Blocks) -> Index:
         found = np.full(len(needles), -1)
-        rows = np.argsort(needles[:, 0])  # sorted needles keep the search in cache
+        rows = order(needles)  # sorted needles keep the search in cache
         at = np.searchsorted(self._first, needles[:, 0][rows])
         while len(rows):  # goes round again only for keys that share a first word
             inside = at < len(self._first)

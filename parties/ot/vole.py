@@ -214,5 +214,6 @@ def _pack(with_choices: bool, source: _Source) -> Words:
     rows = (source() if callable(source) else source).reshape(128, -1, 2)
     if not with_choices:
         return field.pack(rows)[:, None]
-    choices = np.packbits(rows.view(np.uint8)[..., 0].T & 1, axis=1, bitorder="little")
-    return np.stack([np.ascontiguousarray(choices).view(np.uint64), field.pack(rows)], axis=1)
+    bits = rows.view(np.uint8)[..., 0].copy() & 1  # turned only once they are small
+    choices = np.packbits(bits.T.copy(), axis=1, bitorder="little")
+    return np.stack([choices.view(np.uint64), field.pack(rows)], axis=1)

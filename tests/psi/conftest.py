@@ -1,13 +1,13 @@
 import pytest
 
-from parties.crypto import field, symmetric
+from parties.crypto import field, sorting, symmetric
 from parties.ot import expansion, silent, vole
 
 
 @pytest.fixture(params=["kernel", "numpy"])
 def backend(request, monkeypatch):
     if request.param == "numpy":
-        for module in (symmetric, field, expansion):
+        for module in (symmetric, field, sorting, expansion):
             monkeypatch.setattr(module, "kernel", None)
     elif symmetric.kernel is None:
         pytest.skip("the C kernel is not built")

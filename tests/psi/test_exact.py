@@ -203,6 +203,12 @@ def test_lookup_tells_apart_keys_that_share_a_word(needles, haystack):
     assert found.tolist() == [haystack.index(key) if key in haystack else -1 for key in needles]
 
 
+@given(st.lists(st.tuples(*[st.sampled_from([0, 1, 5, 64, 2**40, 2**63, 2**64 - 1])] * 2)))
+def test_keys_sort_as_pairs_of_integers_do(pairs):
+    found = keys.order(np.array(pairs, np.uint64).reshape(-1, 2))
+    assert found.tolist() == sorted(range(len(pairs)), key=pairs.__getitem__)
+
+
 def test_psi_imports_no_torch():
     code = "import sys, psi; psi.intersect({'a': [1], 'b': [1]}); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -37,12 +37,22 @@ INLINE void sum_subsets(const Store *store, size_t words) {
     }
 }
 
-typedef uint64_t Value __attribute__((vector_size(8 * MAX_WORDS)));
+typedef uint64_t Wide __attribute__((vector_size(8 * MAX_WORDS)));
+typedef uint64_t Narrow __attribute__((vector_size(16)));
+typedef struct {
+    Wide wide;
+    Narrow narrow; /* serves for two words, which would reach a wide vector only through memory */
+} Value;
 
 INLINE void add(Value *value, const uint64_t *from, size_t words) {
     Value term = {0};
-    memcpy(&term, from, 8 * words);
-    *value ^= term;
+    if (words == 2) memcpy(&term.narrow, from, 16), value->narrow ^= term.narrow;
+    else memcpy(&term.wide, from, 8 * words), value->wide ^= term.wide;
+}
+
+INLINE void put(uint64_t *to, const Value *value, size_t words) {
+    if (words == 2) memcpy(to, &value->narrow, 16);
+    else memcpy(to, &value->wide, 8 * words);
 }
 
 INLINE void add_key(Value *value, const Store *store, size_t key, size_t words) {
@@ -57,7 +67,7 @@ INLINE void decode(const Store *store, size_t keys, uint64_t *out, size_t words)
     for (size_t key = 0; key < keys; key++) {
         Value value = {0};
         add_key(&value, store, key, words);
-        memcpy(out + key * words, &value, 8 * words);
+        put(out + key * words, &value, words);
     }
 }
 
@@ -71,7 +81,7 @@ INLINE void fill(const Store *store, const uint64_t *values, const int64_t *rows
         add(&value, pivot, words);
         add(&value, values + rows[count] * words, words);
         add_key(&value, store, rows[count], words);
-        memcpy(pivot, &value, 8 * words);
+        put(pivot, &value, words);
     }
 }
 
