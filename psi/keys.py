@@ -21,10 +21,11 @@ def order(keys: Blocks) -> Index:
     words = keys[:, 0] & ~low
     words |= np.arange(len(keys), dtype=np.uint64)
     sort(words)
-    ties = np.flatnonzero(words[1:] ^ words[:-1] <= low)
+    tied = flags_at(np.flatnonzero(words[1:] ^ words[:-1] <= low)[:, None] + np.arange(2), len(keys))
     words &= low
-    rows, tied = words.view(np.int64), np.union1d(ties, ties + 1)
-    rows[tied] = rows[tied][np.lexsort(keys[rows[tied]].T[::-1])]
+    rows = words.view(np.int64)
+    close = rows[tied]
+    rows[tied] = close[np.lexsort(keys[close].T[::-1])]
     return rows
 
 

@@ -42,6 +42,7 @@ TOTALS = Message("vole_totals", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uin
 LPN = Lpn(1 << 16, 2400, 9)
 
 _TASK = 128  # trees that a worker sums at once
+_PACKED = 1 << 12  # correlations drawn at once, so that both ends pack while Ferret's sender plants
 
 
 @dataclass(frozen=True, repr=False)
@@ -204,7 +205,9 @@ _Source = Callable[[], Blocks] | Blocks
 
 def _base(workers: Workers, take: Callable[[int], list[tuple[int, _Source]]], *, with_choices: bool) -> Words:
     """The first round's correlations. Their tasks are short and carry megabytes, so no cluster gets them."""
-    sources = [source for _, source in take(128 * (LPN.length + LPN.trees))]
+    count = LPN.length + LPN.trees
+    steps = (min(_PACKED, count - start) for start in range(0, count, _PACKED))
+    sources = (source for step in steps for _, source in take(128 * step))
     spread = workers.map if workers.local else map
     return np.concatenate(list(spread(partial(_pack, with_choices), sources)))
 
