@@ -1,18 +1,23 @@
 """partners = "any": rows that some passive parties lack."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from torch import nn
 
 import psi
 import vfl
+from parties.data.read.inputs import Inputs
 from tests.data.test_check import check
 from tests.tables import frames, parties_of, write_job
 from tests.training.central import Spy, replay
+from vfl.analysis.valuation import appraise
 from vfl.jobs.job import read_job
+from vfl.networks.modules.feeding import run
 from vfl.plan.events import Epoch
 
 WHOLE = frames(600, parties=3)
@@ -167,3 +172,50 @@ def test_credit_with_a_partner_that_lacks_two_rows_in_five(make_job):
     aucs = {names: roc_auc_score(rows.iloc[:, -1], rows["p_1"]) for names, rows in scores.groupby("partners")}
     assert aucs["bureau"] >= 0.73
     assert aucs["bureau+telco"] >= 0.76
+
+
+@pytest.mark.parametrize("level", ["P1", "P2"])
+def test_inputs_that_a_partner_lacks_are_scored_as_they_were_validated(tmp_path, level):
+    telco = TABLES["telco"].set_index("id")
+    bottom = nn.Sequential(nn.Linear(3, 3).requires_grad_(False), nn.Linear(3, 1))
+    nn.init.constant_(bottom[1].bias, 2)
+    own = vfl.PassiveParty("telco", telco.to_numpy(), ids=telco.index, bottom=bottom, preprocess=False)
+    parties = [*parties_of({name: TABLES[name] for name in ("bank", "shop")}), own]
+    model = vfl.AggVFL(level=level, epochs=1, partners="any", baseline=False, standard_errors=False)
+    model.fit(parties, record=True, out=tmp_path)
+    rows = np.setdiff1d(np.flatnonzero(ANY), model.kept_["bank"]["training_rows"])
+    scores = vfl.load(tmp_path).predict(parties)["p_yes"].iloc[rows]
+    loss = log_loss(TABLES["bank"]["y"].iloc[rows], scores)
+    assert loss == pytest.approx(model.history_["validation_loss"].iloc[-1], abs=1e-4)
+
+
+def test_batch_norm_takes_no_statistics_from_one_row_or_none():
+    inputs = Inputs.of(np.arange(4.0)[:, None], None, "telco")
+    norm = nn.BatchNorm1d(1, momentum=1.0).train()
+    for rows, expected in ([4, 3, 4], [0, 3, 0]), ([4, 4], [0, 0]):
+        outputs = run(norm, replace(inputs, rows=np.array(rows)))
+        np.testing.assert_allclose(outputs.detach()[:, 0], expected, atol=1e-3)
+    assert norm.running_mean == 0
+    run(norm, replace(inputs, rows=np.array([1, 4, 3])))
+    assert norm.running_mean == 2
+
+
+def test_the_order_checks_a_guess_of_the_true_labels_and_the_disclosure_says_so():
+    def slots(table, **options):
+        model = fit(tables=TABLES | {"bank": table}, epochs=1, fitting={"record": True}, options=options)
+        (told,) = (record.array for record in model.views_["telco"].records if record.name == "row_slots")
+        return told.tolist(), " ".join(str(model.disclosure_).split())
+
+    seen, disclosure = slots(bank := TABLES["bank"], bank={"defenses": ["randomized_response"]})
+    guesses = {label: bank.assign(y=[label, *bank["y"][1:]]) for label in ("no", "yes")}
+    assert [label for label, guess in guesses.items() if slots(guess)[0] == seen] == [bank["y"].iloc[0]]
+    assert "no defence's ε covers that" in disclosure
+    assert 'nor, under partners = "any", the order of the rows' in disclosure
+
+
+def test_partners_are_valued_on_the_rows_that_all_hold():
+    found, common = (
+        appraise(vfl.AggVFL(level="P1", epochs=5, partners=key), parties_of(TABLES), importance=False)
+        for key in ("any", "all")
+    )
+    assert found == common

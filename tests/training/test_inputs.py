@@ -38,6 +38,10 @@ def scores(model, data):
     return model.predict({"bank": BANK, "lab": (data, IDS)})["p_1"].to_numpy()
 
 
+def changed(data, value):
+    return np.where(IDS[:, None] == 300, value, data)
+
+
 def embedding():
     torch.manual_seed(0)
     return nn.Sequential(nn.Embedding(40, 4), nn.Flatten(), nn.Linear(20, 8))
@@ -224,6 +228,12 @@ class Endless(IterableDataset):
         (lambda: fit(lab(TOKENS[1:], embedding())), "599 rows"),
         (lambda: fit(lab(TOKENS, None)), "int64 rows .* Give it a module"),
         (lambda: fit(lab({"a": TOKENS}, embedding())), "cannot take a dict: {'a': 'int64 rows"),
+        (lambda: fit(lab(changed(TOKENS, 40), embedding())), "failed on a batch of data: index out of range"),
+        (lambda: scores(fit(lab(FLOATS, None)), FLOATS[:, :2]), "failed on a batch of data: mat1"),
+        (lambda: fit(lab(changed(FLOATS, np.nan), None)), r"data\[300\], or a row of its batch, holds NaN"),
+        (lambda: fit(lab(FLOATS[:, 0], None)), r"Pass data\[:, None\]"),
+        (lambda: fit(lab({"a": BANK}, None)), "under 'a': .* this is a table"),
+        (lambda: fit(lab(np.ma.masked_less(FLOATS, 0), None)), "a tensor has no mask"),
         (lambda: fit(lab(Sentences(), first_token())), "Give collate_fn"),
         (lambda: fit(lab(TOKENS, embedding()), "P2"), "Embedding layer"),
         (lambda: fit(lab(FLOATS, None), methods=["distill"]), "the method distill needs its features"),
@@ -241,3 +251,20 @@ class Endless(IterableDataset):
 def test_what_cannot_work_is_refused_by_name(attempt, message):
     with pytest.raises(vfl.InputError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "holds NaN"), (-99, "its output for that row")])
+def test_the_active_party_gives_no_score_that_is_not_a_number(value, message):
+    def parties(x):
+        bottom = Spy(lambda batch: (batch + 10).log())
+        own = vfl.ActiveParty("lab", x, ids=IDS, labels=Y, bottom=bottom, preprocess=False)
+        return [own, vfl.PassiveParty("bank", BANK.drop(columns="y"))]
+
+    model = vfl.SplitVFL(level="P1", epochs=1, baseline=False).fit(parties(FLOATS))
+    with pytest.raises(vfl.InputError, match=rf"data\[300\].* {message}"):
+        model.predict(parties(changed(FLOATS, value)))
+
+
+def test_an_array_may_have_either_byte_order():
+    model = fit(lab(FLOATS, None), epochs=1)
+    np.testing.assert_array_equal(scores(model, FLOATS.astype(">f4")), scores(model, FLOATS))

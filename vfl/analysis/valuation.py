@@ -65,7 +65,7 @@ class Metric:
 
     def scores(self, frame: pd.DataFrame) -> Scores:
         if columns := self.target.probabilities:
-            return np.asarray(frame.iloc[:, -len(columns) :], np.float64)
+            return np.asarray(frame[list(columns)], np.float64)
         column = "prediction" if self.target.exposure is None else "rate"
         return (np.asarray(frame[[column]], np.float64) - self.target.mean) / self.target.scale
 
@@ -165,7 +165,7 @@ class _Trainer:
         terms, changes = self.estimator.terms(), dict[str, Any](align=None, baseline=baseline)
         if not terms.early_stopping:
             changes["validation_fraction"] = 0.0
-        unneeded = {"folds": None, "calibration": False, "standard_errors": False}
+        unneeded = {"folds": None, "calibration": False, "standard_errors": False, "partners": "all"}
         changes |= {key: value for key, value in unneeded.items() if key in self.estimator.parameter_names()}
         if methods := getattr(terms, "methods", ()):
             changes["methods"] = [method for method in methods if not isinstance(method, Distill | Transfer)]

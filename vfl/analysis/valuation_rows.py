@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from parties.data import Table, load
 from parties.data.read.frames import to_array
+from parties.data.read.inputs import ONLY_FOR_MODULES
 from parties.errors import InputError
 from parties.net import Network, Roster
 from parties.party import Holder
@@ -23,6 +24,7 @@ from vfl.runtime.rowset import Indices
 
 FEWEST_HELD_OUT = 20
 
+_PARTY_KEYS = ("bottom", "optimizer", "lr_scheduler", "device", "defenses", "threads")
 _FILE_KEYS = dict.fromkeys(("separator", "encoding", "sheet", "header_row"))
 
 
@@ -46,6 +48,8 @@ class Pool:
             party.data, party.spec, terms.ids, name=party.name, ids=party.ids, labels=party.labels
         )
         origin = self.table.origin
+        if origin.inputs is not None:
+            raise InputError(f"{self.table.source}: {ONLY_FOR_MODULES}")
         self._columns = [pa.chunked_array(chunks) for chunks in zip(*origin.batches(), strict=True)]
         self._array = None if origin.row_shape is None else to_array(party.data, origin.name)
 
@@ -82,7 +86,7 @@ class Pool:
 
     def _party(self, data: Any, **given: Any) -> Holder:
         party, origin = self.party, self.table.origin
-        keys = {key: getattr(party, key) for key in ("bottom", "optimizer", "defenses", "threads")}
+        keys = {key: getattr(party, key) for key in _PARTY_KEYS}
         keys |= dataclasses.asdict(party.spec) | _FILE_KEYS
         labels = origin.label_names if self.table.has_many_labels else next(iter(origin.label_names), None)
         keys |= {"id_column": list(origin.id_names), "label_column": labels}

@@ -39,6 +39,7 @@ class RandomizedResponse(Defense):
             "all that follows from the training labels in the joint model: every message, its weights and "
             "its predictions. It does not cover the baseline, which trains on the true labels, stays in this "
             "party's folder and gives fallback scores; nor validation labels, the list of classes, or which "
-            "rows have a label. Training again draws again, and the two ε add up."
+            'rows have a label; nor, under partners = "any", the order of the rows, which is a hash of all '
+            "IDs and true labels. Training again draws again, and the two ε add up."
         )
         return Spent(self.epsilon, 0.0, "one training row's label", covers, "randomised response")

@@ -29,6 +29,7 @@ def device_of(given: Any, party: str) -> torch.device:
 def place(model: Model, given: Any, party: str, level: Level, is_active: bool) -> None:
     """Layers that train under encryption or on shares run on the CPU, as does the public head of P0."""
     is_secret = level.on_shares or (level.encrypts_gradients and not is_active)
+    model.pads_encodings = is_secret  # such layers train on whole batches, and must score as they trained
     encoder, above = split_frozen(model.bottom)
     for layer, may_move in (
         (encoder, True),

@@ -7,7 +7,8 @@
 
 Assumes:  parties follow the protocol.
 Reveals:  to the active party, which of its IDs each partner holds; to a passive party, which of its IDs the
-          active party holds, and how many more rows the others add.
+          active party holds, how many more rows the others add, and a check on any guess of all the active
+          party's IDs and labels together.
 """
 
 from collections.abc import Callable
@@ -117,9 +118,10 @@ def disclose(terms: Terms, roster: Roster) -> list[Fact]:
         ),
         *limits(
             f'The secret order of the rows follows from all IDs and labels of "{roster.active}". '
-            "A partner that can guess all of those, or all but a few, learns whose rows it lacks. "
-            "Any change in them "
-            "recuts the batches and the validation rows, and so gives new equations.",
+            "A partner that can guess all of those, or all but a few, learns the rest, and whose rows it "
+            "lacks. These are the true labels, so no defence's ε covers that. Any change in them recuts the "
+            "batches and the validation rows. That gives new equations, and under init it holds out rows "
+            "that the earlier model was trained on.",
             "The batch rule counts only the rows that a partner holds. "
             "A tree's min_node_size counts all rows, "
             "so a node may have a single one that a partner holds.",

@@ -27,11 +27,6 @@ class Inputs:
 
     @classmethod
     def of(cls, data: Any, collate: Callable[[list[Any]], Any] | None, what: str) -> Self:
-        if isinstance(data, str | os.PathLike) or hasattr(data, "columns"):
-            raise InputError(
-                f"{what}: preprocess=False takes an array, a dict of arrays or a Dataset, and this is a "
-                "table. Pass frame[columns].to_numpy(), with ids= beside it."
-            )
         if not (collate is None or callable(collate)):
             raise InputError(f"{what}: collate_fn must be a function from a list of rows to a batch.")
         if isinstance(data, Mapping):
@@ -70,6 +65,15 @@ def _size(data: Any) -> int:
 
 
 def _indexable(data: Any, collate: object, what: str) -> Any:
+    if isinstance(data, str | os.PathLike) or hasattr(data, "columns"):
+        raise InputError(
+            f"{what}: preprocess=False takes an array, a dict of arrays or a Dataset, and this is a "
+            "table. Pass frame[columns].to_numpy(), with ids= beside it."
+        )
+    if collate is None and np.ma.is_masked(data):
+        raise InputError(
+            f"{what}: a tensor has no mask, so masked values would be used. Pass data.filled(0)."
+        )
     if hasattr(data, "tocsr"):
         return data.tocsr()
     if hasattr(data, "iloc"):  # whose [] goes by label

@@ -43,6 +43,8 @@ def build_module(given: Any, sample: Features, outputs: int, stream: Stream, wha
         sample = read(sample)
         if not (isinstance(sample, Tensor) and sample.is_floating_point()):
             raise InputError(f"{what} takes floats, and its inputs are {_look(sample)}. Give it a module.")
+        if sample.ndim < 2:
+            raise InputError(f"{what} takes a vector a row, and gets single numbers. Pass data[:, None].")
         widths = layer_widths(given, what, math.prod(sample.shape[1:]), outputs)
         module = nn.Sequential(*([nn.Flatten()] if sample.ndim > 2 else []), *perceptron(widths, stream))
     return module.eval()

@@ -5,7 +5,8 @@ Outside a module, everything is float32 on the CPU.
 
 import io
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,7 +19,7 @@ from torch.utils.data import default_collate
 
 from parties.crypto.randomness import derive
 from parties.data.read.inputs import Inputs
-from parties.errors import InputError
+from parties.errors import DivergedError, InputError
 from vfl.networks.modules.generator import own_generator
 
 Features: TypeAlias = Any  # float32 rows, as an array or a tensor; or `Inputs`, under preprocess=False
@@ -55,8 +56,10 @@ def _row(data: Any, row: int) -> Any:
 def _stacked(data: Any, rows: Any) -> Any:
     if hasattr(data, "tocsr"):
         return torch.from_numpy(data[rows].toarray())
-    if isinstance(data, Tensor) or (isinstance(data, np.ndarray) and data.dtype.kind in "biufc"):
-        return torch.as_tensor(data[rows])
+    if isinstance(data, Tensor):
+        return data[rows]
+    if isinstance(data, np.ndarray) and data.dtype.kind in "biufc":
+        return torch.as_tensor(data[rows].astype(data.dtype.newbyteorder("="), copy=False))
     items = [data[row] for row in rows.tolist()]
     try:
         batch = default_collate(items)
@@ -89,13 +92,53 @@ def run(module: nn.Module, x: Features) -> Tensor:
     held = x[x.held] if x.held.any() else x.sample
     size = len(held) if torch.is_grad_enabled() else _PIECE
     pieces = [held[start : start + size] for start in range(0, len(held), size)]
-    outputs = torch.cat([run(module, read(piece)) for piece in pieces])
-    if len(outputs) != len(held):
-        raise InputError(f"{len(held)} rows gave {len(outputs)} outputs. collate_fn must keep every row.")
+    with _running_statistics(module) if x.held.sum() < min(2, len(x)) else nullcontext():
+        outputs = torch.cat([_run_piece(module, piece) for piece in pieces])
     if x.held.all():
         return outputs
     places = torch.from_numpy(np.flatnonzero(x.held))
     return outputs.new_zeros(len(x), *outputs.shape[1:]).index_copy(0, places, outputs[: len(places)])
+
+
+def _run_piece(module: nn.Module, x: Inputs) -> Tensor:
+    """No preprocessing has looked at these rows, so any of them may be unfit."""
+    batch = read(x)
+    try:
+        outputs = run(module, batch)
+    except (RuntimeError, IndexError) as error:
+        raise InputError(
+            f"The module failed on a batch of data: {error}. With preprocess=False, every row must have a "
+            "shape and values that the module takes."
+        ) from error
+    if len(outputs) != len(x):
+        raise InputError(f"{len(x)} rows gave {len(outputs)} outputs. collate_fn must keep every row.")
+    if not (is_finite := outputs.isfinite()).all():
+        row = x.rows[int((~is_finite).nonzero()[0, 0])]
+        if any(
+            isinstance(part, Tensor) and not part.to_dense().isfinite().all() for part in tree_leaves(batch)
+        ):
+            raise InputError(
+                f"data[{row}], or a row of its batch, holds NaN or an infinity, and preprocess=False fills "
+                "nothing in. Replace such values, or let the module do so."
+            )
+        raise DivergedError(
+            f"Training diverged, or the module cannot take data[{row}]: its output for that row is not "
+            "finite. Lower learning_rate, or check the row."
+        )
+    return outputs
+
+
+@contextmanager
+def _running_statistics(module: nn.Module) -> Iterator[None]:
+    """Batch norm takes no statistics from a batch in which its party holds one row, or none."""
+    norms = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training]
+    for norm in norms:
+        norm.eval()
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.train()
 
 
 def digest(x: Inputs, rows: int = 256) -> bytes:

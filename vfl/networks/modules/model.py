@@ -16,7 +16,7 @@ from parties.errors import DivergedError, InputError
 from vfl.networks.modules.adam import Adam
 from vfl.networks.modules.feeding import Encodings, Features, as_array, run
 from vfl.networks.modules.generator import own_generator
-from vfl.networks.modules.layers import describe, flatten, trained
+from vfl.networks.modules.layers import describe, flatten, split_frozen, trained
 from vfl.networks.modules.observer import StepObserver
 from vfl.networks.modules.optimizing import OptimizerConfig as OptimizerConfig
 from vfl.networks.modules.optimizing import Stepper
@@ -58,6 +58,7 @@ class Model(nn.Module):
         self.tuning = tuning
         self.candidates = False  # rows come as (candidates, features + weight): see `embed`
         self.encodings: Encodings | None = None  # of the bottom's frozen layers, if they are run only once
+        self.pads_encodings = False  # `Inputs` that the party lacks are zero below the trained layers
         self.observers: Sequence[StepObserver] = ()
         self.steps = 0
         self.seed = seed  # public: it drives dropout, never a weight
@@ -82,6 +83,9 @@ class Model(nn.Module):
         if self.encodings:
             above = list(flatten(self.bottom))[len(self.encodings.encoder) :]
             return self._call(nn.Sequential(*above), self.encodings.of(x), 0)
+        if self.pads_encodings and isinstance(x, Inputs):
+            encoder, above = split_frozen(self.bottom)
+            return self._call(nn.Sequential(*above), self._call(encoder, x, 0), 0)
         if not self.candidates:
             return self._call(self.bottom, x, 0)
         each = self._call(self.bottom, x[..., :-1].flatten(0, 1), 0).unflatten(0, x.shape[:2])
