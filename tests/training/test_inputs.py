@@ -62,7 +62,7 @@ class Spy(nn.Module):
 
 @pytest.mark.parametrize("level", ["P0", "P1"])
 def test_an_embedding_bottom_learns_token_ids(level):
-    assert fit(lab(TOKENS, embedding()), level, epochs=40).metrics_["accuracy"] > 0.98
+    assert fit(lab(TOKENS, embedding()), level, epochs=40, learning_rate=0.03).metrics_["accuracy"] > 0.98
 
 
 def test_tokens_that_would_be_rescaled_get_a_warning():
@@ -93,7 +93,8 @@ def test_a_dict_arrives_with_its_types_and_with_the_rows_of_its_ids():
         vfl.ActiveParty("bank", BANK.iloc[order], label_column="y"),
         lab(data, nn.Sequential(spy, embedding())),
     ]
-    assert vfl.SplitVFL(level="P1", epochs=40, baseline=False).fit(parties).metrics_["accuracy"] > 0.98
+    model = vfl.SplitVFL(level="P1", epochs=40, learning_rate=0.03, baseline=False)
+    assert model.fit(parties).metrics_["accuracy"] > 0.98
     for batch in spy.seen:
         rows = np.array(batch["text"], int)
         assert batch["big"].tolist() == (rows + 2**60).tolist()
@@ -121,7 +122,7 @@ def first_token():
 @pytest.mark.parametrize("runner", [vfl.Threads, pytest.param(vfl.Processes, marks=pytest.mark.slow)])
 def test_a_collated_dataset_trains_and_its_model_is_loaded_again(tmp_path, runner):
     passive = lab(Sentences(), first_token(), collate_fn=padded)
-    model = vfl.SplitVFL(level="P1", epochs=10, batch_size=60, baseline=False).fit(
+    model = vfl.SplitVFL(level="P1", epochs=10, batch_size=60, learning_rate=0.03, baseline=False).fit(
         [bank(), passive], out=tmp_path, runner=runner()
     )
     assert model.metrics_["accuracy"] > 0.98
