@@ -99,6 +99,7 @@ def open_context(net: Network, terms: Terms, workers: Workers, size: int, count_
     numbered = {
         "method": METHODS.index(terms.method),
         "compare": COMPARISONS.index(terms.compare),
+        "reveal": int(terms.hides_rows),
         "min_strength": round(terms.threshold * 1e9),
     }
     _compare_terms(net, {**asdict(terms), **numbered, "count-only": count_only})

@@ -36,6 +36,26 @@ CHUNK = 1024  # points in a task and in a message
 
 def ask(context: AlignContext, keys: Blocks, count_only: bool) -> Index | int:
     """This party's common rows, or only their number."""
+    peer, (shuffle, found) = context.peers[0], ask_count(context, keys)
+    overlap = int(np.count_nonzero(found >= 0))
+    if count_only:
+        return overlap
+    send_flags(peer, flags_at(found[found >= 0], context.sizes[peer.peer]))
+    send_flags(peer, found >= 0)
+    return shuffle[recv_flags(peer, len(keys), overlap)]
+
+
+def answer(context: AlignContext, keys: Blocks, count_only: bool) -> Index | int:
+    peer, (shuffle, reshuffle, overlap) = context.peers[0], answer_count(context, keys)
+    if count_only:
+        return overlap
+    common, theirs = shuffle[recv_flags(peer, len(keys), overlap)], len(reshuffle)
+    send_flags(peer, flags_at(reshuffle[recv_flags(peer, theirs, overlap)], theirs))
+    return common
+
+
+def ask_count(context: AlignContext, keys: Blocks) -> tuple[Index, Index]:
+    """Steps 1 to 3: this party's shuffle, and for each point that came back its tag's place, or -1."""
     peer, workers = context.peers[0], context.workers
     theirs = context.sizes[peer.peer]
     size = tag_bytes(len(keys) * theirs)
@@ -43,16 +63,12 @@ def ask(context: AlignContext, keys: Blocks, count_only: bool) -> Index | int:
     undo = _send_blinded(peer, workers, keys[shuffle])
     tags = np.concatenate(list(_receive(peer, TAGS, theirs, size)))
     found = find(widen(shorten(_unblind(peer, workers, undo, len(keys)), size)), widen(tags))
-    overlap = int(np.count_nonzero(found >= 0))
-    context.announce(overlap)
-    if count_only:
-        return overlap
-    send_flags(peer, flags_at(found[found >= 0], theirs))
-    send_flags(peer, found >= 0)
-    return shuffle[recv_flags(peer, len(keys), overlap)]
+    context.announce(int(np.count_nonzero(found >= 0)))
+    return shuffle, found
 
 
-def answer(context: AlignContext, keys: Blocks, count_only: bool) -> Index | int:
+def answer_count(context: AlignContext, keys: Blocks) -> tuple[Index, Index, int]:
+    """The other side: its shuffles of its own list and of the asker's, and the size of the overlap."""
     peer, workers = context.peers[0], context.workers
     theirs = context.sizes[peer.peer]
     k, _ = curve.scalar_pair()
@@ -60,12 +76,32 @@ def answer(context: AlignContext, keys: Blocks, count_only: bool) -> Index | int
     for values in workers.map(partial(_evaluate, k), _chunks(keys[shuffle])):
         peer.send(TAGS, shorten(values, tag_bytes(len(keys) * theirs)))
     _reblind(peer, workers, k, reshuffle)
-    overlap = context.hear()
-    if count_only:
-        return overlap
-    common = shuffle[recv_flags(peer, len(keys), overlap)]
-    send_flags(peer, flags_at(reshuffle[recv_flags(peer, theirs, overlap)], theirs))
-    return common
+    return shuffle, reshuffle, context.hear()
+
+
+class Prf:
+    """A fresh key for an oblivious PRF, whose values a peer can ask for at any time with `look_up`."""
+
+    def __init__(self, peer: Channel, workers: Workers) -> None:
+        self._peer, self._workers, self._key = peer, workers, curve.scalar_pair()[0]
+
+    def of(self, keys: Blocks) -> Blocks:
+        return np.concatenate(list(self._workers.map(partial(_evaluate, self._key), _chunks(keys))))
+
+    def answer(self, count: int) -> None:
+        _reblind(self._peer, self._workers, self._key, np.arange(count))
+
+
+def look_up(peer: Channel, keys: Blocks) -> Blocks:
+    """Each key has a blind of its own, so that a repeated one does not show."""
+    blinds, undos = zip(*(curve.scalar_pair() for _ in keys), strict=True)
+    for chunk in _chunks(np.concatenate([*map(_blind, blinds, keys[:, None])])):
+        peer.send(BLINDED, chunk)
+    points = np.concatenate(list(_receive(peer, REBLINDED, len(keys), POINT_BYTES)))
+    try:
+        return hash_rows(b"ecdh", np.concatenate([*map(curve.multiply, undos, points[:, None])]))
+    except curve.PointError as error:
+        raise peer.broke_protocol(str(error)) from None
 
 
 def query(context: AlignContext, peer: Channel, buckets: Buckets, size: int) -> Iterator[Blocks]:

@@ -35,6 +35,11 @@ def align(
     columns `fields` instead, and uses the IDs only for order.
     """
     terms.check_run(len(net.roster.holders))
+    if terms.hides_rows:
+        raise InputError(
+            'This would show each party which of its IDs are common, and reveal = "count" forbids that. '
+            "Only training, scoring and vfl align --count-only run under it."
+        )
     if terms.method == "fuzzy" and (fields is None or not fields.num_columns):
         raise InputError(
             f'Fuzzy matching needs columns to compare. List match_columns for party "{net.name}".'

@@ -15,6 +15,7 @@ METHODS = ("auto", "ecdh", "ot", "fuzzy", "vole")  # parties compare a method's 
 COMPARISONS = ("fields", "rows")
 MAX_IDS = 100_000_000
 MAX_FUZZY_ROWS = 250_000
+MAX_HIDDEN_IDS = 4_000_000
 ECDH_UP_TO = 400  # IDs in all; beyond this the fixed cost of oblivious transfer has paid for itself
 VOLE_FROM = 100_000  # IDs of the party that asks; from here VOLE saves twice the bytes of its set-up
 
@@ -23,6 +24,7 @@ Index = NDArray[np.int64]
 _GIVE = "{name} is {value}. Give "
 _BANDS = _GIVE + "a whole number from 1 to {options.bands:,}."
 _Comparison = Annotated[Literal["fields", "rows"], Refusal(_GIVE + '"fields" or "rows".')]
+_Reveal = Annotated[Literal["ids", "count"], Refusal(_GIVE + '"ids" or "count".')]
 _Strength = Annotated[float | None, Field(ge=0, le=1), Refusal(_GIVE + "a number from 0 to 1.")]
 
 
@@ -47,6 +49,7 @@ class Terms:
     min_bands: Annotated[int, Field(ge=1), Refusal(_BANDS)] = 8  # agreeing ones make two rows candidates
     compare: _Comparison = "fields"  # or "rows", which goes by the agreeing bands alone
     min_strength: _Strength = None  # the least strength of a link; 0.5, or 0 for "rows"
+    reveal: _Reveal = "ids"  # or "count", with which nobody learns which IDs are common
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -63,6 +66,10 @@ class Terms:
                 )
 
     @property
+    def hides_rows(self) -> bool:
+        return self.reveal == "count"
+
+    @property
     def threshold(self) -> float:
         if self.min_strength is None:
             return 0.5 if self.compare == "fields" else 0.0
@@ -76,17 +83,25 @@ class Terms:
 
     @property
     def max_size(self) -> int:
+        if self.hides_rows:
+            return MAX_HIDDEN_IDS
         return MAX_FUZZY_ROWS if self.method == "fuzzy" else MAX_IDS
 
     def check_size(self, party: str, ids: int) -> None:
         if ids > self.max_size:
+            way = 'reveal = "count"' if self.hides_rows else f'method "{self.method}"'
             raise InputError(
-                f'Party "{party}" has {ids:,} rows, and method "{self.method}" takes '
+                f'Party "{party}" has {ids:,} rows, and {way} takes '
                 f"{self.max_size:,} at most. Split the files by something agreed, such as a region."
             )
 
     def check_run(self, parties: int, count_only: bool = False) -> None:
         """Refuses a run that no protocol here serves."""
+        if self.hides_rows and (parties > 2 or self.method not in ("auto", "ecdh")):
+            raise InputError(
+                'reveal = "count" is for two parties with exact IDs, under method "auto" or "ecdh". '
+                "Change those, or remove it."
+            )
         if parties > 2 and self.method == "fuzzy":
             raise InputError(f"Fuzzy matching is for two parties, not {parties}. Align on exact IDs instead.")
         if parties > 2 and count_only:

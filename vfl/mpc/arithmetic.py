@@ -63,6 +63,7 @@ class Inputs:
     number: int
     rows: int
     matrices: dict[str, Shared]
+    is_joined: bool = False  # between two parties, the matrices are their shares of one that neither knows
 
 
 @dataclass(frozen=True)

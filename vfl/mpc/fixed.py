@@ -132,12 +132,18 @@ class Shared:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Private(Shared):
+class Kept(Shared):
+    """A matrix that goes into many products."""
+
+    uses: int = 1  # how many times each product with it will be made
+    sent: dict[object, Any] = field(default_factory=dict)  # what a back end keeps of it for the next time
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Private(Kept):
     """A matrix that one party knows: its share is the whole, and the others' are zero."""
 
     owner: str
-    uses: int = 1  # how many times each product with it will be made
-    sent: dict[object, Any] = field(default_factory=dict)  # what a back end keeps of it for the next time
 
 
 def join(parts: Sequence[Shared], axis: int) -> Shared:

@@ -25,7 +25,7 @@ from vfl.objectives.losses import Floats
 from vfl.plan.disclosure import BREAKS, EVERYONE, Fact, Topic, active_learns, limits, names, passives_learn
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import Terms
-from vfl.runtime import partial
+from vfl.runtime import hidden_disclosure, hidden_rows, partial
 from vfl.runtime.division import Division, disclose_division, divide, row_weights
 from vfl.runtime.objective import check_loss, disclose_loss, target_of
 from vfl.runtime.repeats import with_repeats
@@ -51,6 +51,8 @@ class RowSplit(Division, ReleasedRowSplit):
 
     @property
     def counts(self) -> dict[str, int]:
+        if isinstance(self.common, hidden_rows.HiddenRows):
+            return self.common.counts
         counts = {"aligned": len(self.common), "train": len(self.train)}
         return counts | {"validation": len(self.validation), "unlabelled": len(self.unlabelled)}
 
@@ -82,6 +84,8 @@ def check_roles(terms: Terms, roster: Roster, party: Holder) -> None:
     check_loss(terms, roster, party)
     terms.align.check_run(len(roster.holders))
     partial.check(terms, roster)
+    if terms.align.hides_rows:
+        hidden_rows.check(terms, roster, party)
     if terms.align.method == "fuzzy" and not party.match_columns:
         raise InputError(
             f'Fuzzy alignment compares columns. List them in the match_columns of "{party.name}".'
@@ -152,6 +156,8 @@ def _alignment(
 
 def divided_rows(session: TrainingSession) -> Division:
     """Aligns and divides, once for all the runs of a session."""
+    if session.division is None and session.spec.terms.align.hides_rows:
+        session.division = hidden_rows.divide_own(session)
     if session.division is None:
         net, table, terms = session.net, session.table, session.spec.terms
         with session.stage("align"):
@@ -261,6 +267,9 @@ def disclose_alignment(terms: Terms, roster: Roster, method: str | None) -> list
 
 def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> list[Fact]:
     """What every vertical model shows. `method` is the alignment that ran, once one has."""
+    usual = [Fact(EVERYONE, BREAKS), *limits(_TRUST)]
+    if terms.align.hides_rows:
+        return hidden_disclosure.disclose(terms, roster) + usual
     facts = disclose_alignment(terms, roster, method)
     facts += passives_learn(
         roster,

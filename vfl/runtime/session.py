@@ -92,6 +92,7 @@ class TrainingSession(ReleasedSession):
     division: Division | None = None  # once the rows are aligned
     facts: list[Fact] = field(default_factory=list)  # what the run discloses beyond what its terms say
     details: dict[str, object] = field(default_factory=dict)  # further keys of the report
+    lasting: dict[str, NDArray[Any]] = field(default_factory=dict)  # tensors that go into every checkpoint
     reference: Reference = field(default_factory=list)  # the columns' distributions in training
     last_epoch: int | None = None  # if a callback has stopped the run; its baseline and folds end there too
 
@@ -145,7 +146,7 @@ class TrainingSession(ReleasedSession):
     def checkpoint(self, step: int, tensors: dict[str, NDArray[Any]], notes: dict[str, Any]) -> None:
         if self.spec.folder:
             checkpoint = Checkpoint(
-                self.start.run_id, step, self._own_terms(), self.data_hash, notes, tensors, self.settled
+                self.start.run_id, step, self._own_terms(), self.data_hash, notes, tensors | self.lasting, self.settled
             )
             Checkpoints.of_party(self.spec.folder).save(checkpoint)
 

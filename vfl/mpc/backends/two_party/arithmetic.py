@@ -28,6 +28,7 @@ from vfl.mpc.fixed import (
     LIMIT,
     Bits,
     Flags,
+    Kept,
     Private,
     Shared,
     Words,
@@ -54,9 +55,9 @@ class TwoPartyArithmetic(Arithmetic):
 
     def __init__(self, net: Network, workers: Workers, precision: Precision) -> None:
         super().__init__(net, precision)
-        self._transfers = Transfers(self.peers[0], workers, self.leads)
-        self._cross = CrossTerms(self.peers[0], workers, self._transfers)
-        self._indicators = Indicators(self.peers[0], workers, self._transfers)
+        self.transfers = Transfers(self.peers[0], workers, self.leads)
+        self._cross = CrossTerms(self.peers[0], workers, self.transfers)
+        self._indicators = Indicators(self.peers[0], workers, self.transfers)
         self._own = Stream()
 
     def run(self, task: Computation, compute: Callable[[], T], then: Computation | None = None) -> T:
@@ -99,11 +100,11 @@ class TwoPartyArithmetic(Arithmetic):
             tops.append(low[-1].reshape(-1, 1) >> np.uint64(x.ring - 1))
         pairs = [(top, ring - x.ring) for top, x in zip(tops, narrow, strict=True)]
         if self.leads:
-            both, _ = self._transfers.products(
+            both, _ = self.transfers.products(
                 [Choose(top[:, 0].astype(np.uint8), 1, by) for top, by in pairs], []
             )
         else:
-            _, both = self._transfers.products([], [Give(top, by) for top, by in pairs])
+            _, both = self.transfers.products([], [Give(top, by) for top, by in pairs])
         wide = {}
         for x, words, top, product in zip(narrow, low, tops, both, strict=True):
             words -= ((top - product).reshape(x.shape) << np.uint64(x.ring)) + offsets[x]
@@ -115,9 +116,11 @@ class TwoPartyArithmetic(Arithmetic):
 
     def totals(self, x: Inputs, y: Shared) -> Shared:
         top = Shared(self._indicators.totals(x, y.words, y.ring), 64 - y.ring)
-        return y.like(self.truncate(top, 0).words)
+        words = self.truncate(top, 0).words
+        return y.like(np.add(*np.split(words, 2)) if x.is_joined else words)
 
     def columns(self, x: Inputs, choices: Bits) -> Bits:
+        choices = np.tile(choices, 1 + x.is_joined)
         if not wants_lattices(x, len(choices)):
             return self._indicators.columns_by_transfers(x, choices)
         top = Shared(self._indicators.columns_by_lattices(x, choices), 63)
@@ -139,18 +142,17 @@ class TwoPartyArithmetic(Arithmetic):
         if not rows * inner * columns:
             return Shared(np.zeros((rows, columns), np.uint64), bits, bound)
         most = min(64, MOST_BITS - margin + fraction - bits)
-        if not isinstance(x, Private) or bits_for(min(bound, 2.0**64), fraction) > most:
+        if not isinstance(x, Kept) or bits_for(min(bound, 2.0**64), fraction) > most:
             # From layer to layer the worst case grows too fast to pay for, so a limit is taken on trust.
             bound = min(bound, (LIMIT if flip_x else self.precision.value_bound) - 1)
         ring, bound = _product_ring(bound, fraction, most, 0 if flip_x else _SPARE)
         x, y = self.widen(x, y, ring=ring)
         left, right = x.words.T if flip_x else x.words, y.words.T if flip_y else y.words
         words, exact = matmul(left, right) << np.uint64(64 - ring), ring - fraction + bits + margin
-        if isinstance(x, Private):
-            chosen, owns = route(rows, inner, columns, ring, exact, x.uses), x.owner == self.net.name
-            words += self._cross.matrices(
-                left, right, ring, chosen, owns, not owns, x.sent.setdefault(flip_x, {})
-            )
+        if isinstance(x, Kept):
+            chosen, owner = route(rows, inner, columns, ring, exact, x.uses), getattr(x, "owner", None)
+            owns, helps = owner in (None, self.net.name), owner != self.net.name
+            words += self._cross.matrices(left, right, ring, chosen, owns, helps, x.sent.setdefault(flip_x, {}))
         else:
             straight = route(rows, inner, columns, ring, exact)
             if straight.cost <= (turned := route(columns, inner, rows, ring, exact)).cost:
@@ -179,14 +181,14 @@ class TwoPartyArithmetic(Arithmetic):
         """The passive party offers each table twice, the second time shifted, and each under a mask bit."""
         if self.leads:
             entries = (
-                self._transfers.read(digits.reshape(-1), self.digit_bits, 1).reshape(digits.shape) >> digits
+                self.transfers.read(digits.reshape(-1), self.digit_bits, 1).reshape(digits.shape) >> digits
             )
             return (entries & 1 | entries >> 7 & 2).astype(np.uint16)
         tables = comparison.tables(x.known >> np.uint64(by), width, self.digit_bits)[:, None]
         masks = self._own.octets(digits.shape) & 3
         flips = np.array([0, 0x00FF, 0xFF00, 0xFFFF], np.uint16).take(masks)
         both = tables & np.uint16(0x00FF) | tables << np.uint16(7) & np.uint16(0xFF00)
-        self._transfers.offer((flips ^ both).reshape(-1, 1), _DIGIT_PLACES)
+        self.transfers.offer((flips ^ both).reshape(-1, 1), _DIGIT_PLACES)
         return masks.astype(np.uint16)
 
     def mask_bits(self, x: MaskedValue, width: int) -> Flags:
@@ -194,7 +196,7 @@ class TwoPartyArithmetic(Arithmetic):
 
     def bit_and(self, x: Flags, y: Flags) -> Flags:
         flat, blocks = x.reshape(-1), y.reshape(-1, x.size)
-        shares: Flags = self._transfers.bit_products(flat, blocks) ^ (flat & blocks)
+        shares: Flags = self.transfers.bit_products(flat, blocks) ^ (flat & blocks)
         return shares.reshape(y.shape)
 
     def select(self, flags: Flags, x: Shared) -> tuple[Shared, Selector]:
@@ -206,7 +208,7 @@ class TwoPartyArithmetic(Arithmetic):
             words = value.words.reshape(-1, 1)
             signed = Give((words ^ is_set) - is_set, value.ring)
             owner = value.owner if isinstance(value, Private) else None  # the other's share is zero
-            chosen, given = self._transfers.products(
+            chosen, given = self.transfers.products(
                 [Choose(own, 1, value.ring)] * (owner != self.net.name),
                 [signed] * (owner in (None, self.net.name)),
             )
@@ -224,7 +226,7 @@ class TwoPartyArithmetic(Arithmetic):
         size = length * ring // 8
         if self.leads:
             tables = (
-                self._transfers.read(index, depth, count * size // 2).view(np.uint8).reshape(-1, count, size)
+                self.transfers.read(index, depth, count * size // 2).view(np.uint8).reshape(-1, count, size)
             )
             return from_bytes(tables[np.arange(len(index)), index].reshape(-1), ring).reshape(
                 -1, length
@@ -234,7 +236,7 @@ class TwoPartyArithmetic(Arithmetic):
         places = np.repeat(-(np.arange(count) >> np.arange(depth)[:, None] & 1), size, axis=1).astype(
             np.uint8
         )
-        self._transfers.offer(entries.view(np.uint16).reshape(len(index), -1), places.view(np.uint16))
+        self.transfers.offer(entries.view(np.uint16).reshape(len(index), -1), places.view(np.uint16))
         return own, ring
 
 

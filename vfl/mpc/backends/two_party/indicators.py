@@ -70,7 +70,7 @@ class Indicators:
         theirs = parts.pop(self._peer.peer, choices[:, :0])
         own, bits = pack(np.empty((0, x.rows), np.uint8)), choices[:, :0]
         for name, part in parts.items():  # this party's, if it has any columns
-            own, bits = pack(x.matrices[name].words.T), part
+            own, bits = pack(x.matrices[name].words.T & 1), part
         rows = np.tile(own, (count, 1))
         chosen, given = self._transfers.row_products(theirs.reshape(-1), rows)
         given ^= rows * bits.reshape(-1, 1)

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from parties.net import ACTIVE, PASSIVE, Array, Channel, Message
 from parties.ot import SilentReceiver, SilentSender
 from parties.workers import Workers
+from vfl.mpc.backends.two_party import shuffling
+from vfl.mpc.backends.two_party.shuffling import Table
 from vfl.mpc.fixed import Flags, Words
 
 CORRECTIONS = Message("transfer_corrections", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint8))
@@ -121,6 +123,12 @@ class Transfers:
         )
         given = zeros ^ rows * np.unpackbits(flips, count=count)[:, None]
         return pads ^ masked.reshape(pads.shape) * random[:, None], given
+
+    def give_rows(self, tables: list[Table], count: int) -> list[Table]:
+        return shuffling.give(self._peer, self._ends[0], tables, count)
+
+    def pick_rows(self, empty: list[Table], picks: NDArray[np.int64]) -> list[Table]:
+        return shuffling.pick(self._peer, self._ends[1], empty, picks)
 
     def offer(self, tables: Entries, places: Entries) -> None:
         """Lets the peer read one entry of each table, which is a row.
