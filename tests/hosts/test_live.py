@@ -103,6 +103,31 @@ def test_any_partner_that_holds_a_row_scores_it(tmp_path, shell):
 
 
 @pytest.mark.slow
+def test_a_hidden_model_is_served_from_a_snapshot_that_follows_the_table_up_to_a_cap(tmp_path, shell):
+    hidden = vfl.AggVFL(level="P4", align={"reveal": "count"}, **SMALL | {"epochs": 1})
+    model, telco = trained(tmp_path, model=hidden), tables()["telco"]
+    add_keys(tmp_path, "telco", "max_scores = 400")
+    store(url := f"sqlite:///{tmp_path}/telco.db", telco[1:])
+    data = {"bank": tmp_path / "bank.csv", "telco": url}
+    served = {name: shell(f"{SERVE} --data {name}={data[name]} --as {name}") for name in PAIR}["bank"].report[
+        "url"
+    ]
+    expected, new = model.predict(data), telco["id"].iloc[0]
+    assert expected["status"].value_counts().to_dict() == {"ok": 157, "unmatched": 2}
+    assert_rows_equal(scores(served, *expected["id"]), expected, 1e-4)
+    assert call(served, {"ids": [new], "explain": True})[0] == 400
+    store(url, telco[:1])
+    eventually(lambda: scores(served, new)[0]["status"] == "ok")
+    own = tables()["bank"].set_index("id").loc[new]
+    sent = call(served, {"rows": [{"id": new, "a": a, "b": own["b"]} for a in (own["a"], 9.0)]})[1]["scores"]
+    assert sent[0]["p_yes"] == pytest.approx(model.predict(data).set_index("id")["p_yes"][new], abs=1e-4)
+    assert sent[1]["p_yes"] > sent[0]["p_yes"] + 0.01
+    assert call(served, {"ids": ["customer-0"] * 300})[0] == 503
+    (ledger,) = (tmp_path / "run" / "telco" / "ledgers").glob("*serve*")
+    assert "match_flags" not in ledger.read_text()
+
+
+@pytest.mark.slow
 def test_new_rows_and_then_a_new_model_lose_no_request_and_mix_no_models(tmp_path, shell):
     (later := tmp_path / "later").mkdir()
     first = trained(tmp_path)

@@ -62,17 +62,17 @@ def test_prediction_on_shares_is_that_of_the_opened_weights(task):
 @pytest.mark.filterwarnings("ignore:.*finished already")
 @pytest.mark.parametrize("level", ["P3", "P4", vfl.P2(hide_embeddings=True)], ids=["P3", "P4", "hidden"])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(level, tmp_path, monkeypatch):
-    compute, seen = roles._OnShares.compute, []
+    compute, seen = roles.OnShares.compute, []
 
     def failing(self, batch):
         if batch.progress > 0.7:
             raise OSError("power cut")
         return compute(self, batch)
 
-    monkeypatch.setattr(roles._OnShares, "compute", failing)
+    monkeypatch.setattr(roles.OnShares, "compute", failing)
     with pytest.raises(OSError, match="power cut"):
         fit(level, out=tmp_path)
-    monkeypatch.setattr(roles._OnShares, "compute", lambda s, b: (seen.append(b.progress), compute(s, b))[1])
+    monkeypatch.setattr(roles.OnShares, "compute", lambda s, b: (seen.append(b.progress), compute(s, b))[1])
     resumed = fit(level, out=tmp_path, resume=True)
     assert min(seen) == pytest.approx(2 / 3)
     seen.clear()

@@ -49,8 +49,8 @@ def steps(monkeypatch):
         seen.extend([(batch.progress, self.mpc.precision)] * self.mpc.leads)
         return compute(self, batch)
 
-    seen, compute = Steps(), roles._OnShares.compute
-    monkeypatch.setattr(roles._OnShares, "compute", watched)
+    seen, compute = Steps(), roles.OnShares.compute
+    monkeypatch.setattr(roles.OnShares, "compute", watched)
     return seen
 
 

@@ -3,7 +3,7 @@
 The AUC compares each row with a few of those that follow it. Their order is random, so that has no bias.
 
 Assumes:  parties follow the protocol.
-Reveals:  to the active party, each metric to PLACES bits, and whether enough rows with a label stand behind it.
+Reveals:  to the active party, each metric to PLACES bits, and whether enough rows with a label back it.
 """
 
 import math
@@ -32,7 +32,7 @@ _ROOM = 1 << 54  # for any sum here
 
 
 def answers(y: NDArray[np.int64] | Floats, weights: Floats, classes: int) -> NDArray[np.uint32]:
-    """What the active party sends along with its rows: each weight in its class's column, or beside its value."""
+    """What the active party joins to its rows: each weight in its class's column, or beside its value."""
     whole = np.ceil(weights / weights.max() * _HEAVIEST)[:, None]
     columns = whole * (y[:, None] == np.arange(classes)) if classes else np.c_[whole, y * 2**OUTPUT_BITS]
     return encode(columns, 0).astype(np.uint32)
@@ -43,7 +43,7 @@ def answer_columns(classes: int) -> int:
 
 
 def least_weight(weights: Floats) -> int:
-    return math.ceil(FEWEST * _HEAVIEST * weights.mean() / weights.max())
+    return math.ceil(FEWEST * _HEAVIEST * float(weights.mean() / weights.max()))
 
 
 def measure(
@@ -69,7 +69,7 @@ def measure(
     above, below = (np.hstack([pair[side].words for pair in ratios.values()]) for side in (0, 1))
     width = PLACES + (1 if classes else 16)
     most = rows * _HEAVIEST * (_HEAVIEST * _neighbours(rows) if classes == 2 else 1)
-    found = divide(mpc, table.like(above), *fit(mpc, most, table.like(below)), width, 2 << width)
+    found = divide(mpc, table.like(above), fit(mpc, most, table.like(below))[0], width, 2 << width)
     floors = [[-1] * len(ratios) + [-least]]
     is_short = is_negative(mpc, plus(mpc, weight.like(np.hstack([below, weight.words])), floors))
     is_known = invert(mpc, is_short)

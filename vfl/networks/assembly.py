@@ -21,7 +21,7 @@ from parties.net import ACTIVE, PASSIVE, Channel, Json, Message
 from parties.party import Holder
 from vfl.defenses.chain import DefenseChain
 from vfl.mpc.fixed import INPUT_BOUND
-from vfl.networks import checkpoint1, linear, long_links, scorecard
+from vfl.networks import checkpoint1, hidden_rows, linear, long_links, scorecard
 from vfl.networks.learner import TrainingData
 from vfl.networks.modules.feeding import Features, digest
 from vfl.networks.modules.generator import own_generator
@@ -184,6 +184,8 @@ def build(stage: Prepared) -> tuple[LevelContext, Plan, list[str]]:
 
 
 def _heaviest_row(stage: Prepared) -> float | None:
+    if stage.terms.align.hides_rows:
+        return float(own[1].max()) if (own := hidden_rows.labelled(stage)) else 1.0
     if not stage.rows.told.is_weighted:
         return None
     if stage.terms.level.name not in built_in_levels():
@@ -226,6 +228,8 @@ def defaults_for(terms: NetworkTerms, shapes: ModelShapes, rows: int, is_stock: 
 
 def _plan(stage: Prepared, shapes: ModelShapes) -> Plan:
     terms, roster, settled, rows = stage.terms, stage.net.roster, stage.session.settled, len(stage.data.x)
+    if terms.align.hides_rows:
+        rows = stage.rows.counts["train"]
     if settled.plan is not None:
         return schemas.PLAN.parse(settled.plan)
     if stage.session.resumes_format_1:
@@ -274,6 +278,11 @@ def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[
 def _as_counted(stage: Prepared, plan: Plan, weights: Floats | None) -> Plan:
     """The plan with the worth of its poorest batch, which only the holder of the weights can tell."""
     common = stage.rows.common
+    if stage.terms.align.hides_rows:  # the common rows are taken to be like the others
+        own = hidden_rows.labelled(stage)
+        return (
+            replace(plan, worth=effective_rows(own[1], np.arange(len(own[1]))) / len(common)) if own else plan
+        )
     if weights is None and not common.has_repeats:
         return plan
     ids = common.ids(stage.rows.train) if common.has_repeats else np.arange(plan.rows)

@@ -50,7 +50,7 @@ def train_baseline(stage: Built) -> tuple[nn.Module, Metrics]:
     terms, plan = dataclasses.replace(stage.terms, level=Level(), methods=()), stage.plan
     if stage.terms.level.on_shares:  # whose rates and batches are made for another optimiser
         unset = dataclasses.replace(terms, learning_rate=None, batch_size=None)
-        plan = make_plan(unset, plan.rows, 0, adam_defaults(stage.context.shapes))
+        plan = make_plan(unset, len(stage.data.x), 0, adam_defaults(stage.context.shapes))
     model = stage.model_of(_baseline_module(stage), None, plan, additive=False)
     role = _Baseline(
         dataclasses.replace(

@@ -8,7 +8,7 @@ from parties.errors import InputError
 from parties.net import Roster
 from parties.party import Holder
 from vfl.compat.hooks import hooks_of
-from vfl.networks import explaining, inference, learner, linear, prediction, scorecard
+from vfl.networks import explaining, hidden_rows, inference, learner, linear, prediction, scorecard
 from vfl.networks.assembly import build, choose_defaults, prepare, weigh_classes
 from vfl.networks.baseline import train_baseline
 from vfl.networks.defending import Defended, chain_of, check_defenses, disclose_defenses
@@ -110,10 +110,7 @@ def train(session: TrainingSession) -> Fitted:
             _start_from(built, session.spec.init)
         built = linear.converging(_through(built, [method.on_built for method in methods]))
         built.role.model.observers = built.observers
-        learner.train(built.role, built.data, built.plan, tracker)
-        if terms.level.on_shares:  # the one time that validation predictions are opened
-            tracker.scores = learner.validation_scores(built.role, built.data)
-            tracker.history[-1] |= learner.validation_metrics(built.data, tracker.scores)
+        (hidden_rows.train if terms.align.hides_rows else _run)(built, tracker)
     with net.phase("conclude"):
         trained = Trained(**vars(built)).reporting(**built.role.details())
         trained = _through(trained, [method.on_trained for method in methods])
@@ -124,7 +121,8 @@ def train(session: TrainingSession) -> Fitted:
     )
     rows = trained.rows
     if trained.data.target and trained.data.y_validation is not None:
-        session.warn(poor_result(trained.data.target, trained.data.y_validation, tracker.metrics, baseline))
+        rival = {} if terms.align.hides_rows else baseline  # which was then measured on other rows
+        session.warn(poor_result(trained.data.target, trained.data.y_validation, tracker.metrics, rival))
     model, tensors = prediction.stored_form(trained)
     plan, scores, held = trained.plan, tracker.scores, trained.data.y_validation
     edges = (*(plan.batch(index).start for index in range(plan.batches)), plan.rows)
@@ -142,6 +140,13 @@ def train(session: TrainingSession) -> Fitted:
         None if scores is None or held is None else (scores, held, trained.data.validation_weights),
         edges if terms.level.gradient_receivers else (),
     )
+
+
+def _run(stage: Built, tracker: EpochTracker) -> None:
+    learner.train(stage.role, stage.data, stage.plan, tracker)
+    if stage.terms.level.on_shares:  # the one time that validation predictions are opened
+        tracker.scores = learner.validation_scores(stage.role, stage.data)
+        tracker.history[-1] |= learner.validation_metrics(stage.data, tracker.scores)
 
 
 def _start_from(stage: Built, init: PartyModel) -> None:
@@ -191,15 +196,19 @@ def _disclosure(terms: NetworkTerms, roster: Roster, stage: Built | None, own: l
     facts.append(
         Fact(
             EVERYONE,
-            "The agreed terms, each batch's rows, the kind of task and its number of classes or labels, the "
+            f"The agreed terms, each batch's {'size' if terms.align.hides_rows else 'rows'}, "
+            "the kind of task and its number of classes or labels, the "
             "kinds and sizes of every party's trained layers (and so its number of prepared features), "
             "and how long "
             "each step takes.",
         )
     )
-    facts += active_learns(roster, "The predictions for validation rows and for every row that it scores.")
+    validation = "" if terms.align.hides_rows else "validation rows and for "
+    facts += active_learns(roster, f"The predictions for {validation}every row that it scores.")
     facts += protocol_of(terms.level).disclose(terms, roster)
-    facts += inference.disclose(terms, roster) + explaining.disclose(terms, roster)
+    facts += inference.disclose(terms, roster) + explaining.disclose(terms, roster) * (
+        not terms.align.hides_rows
+    )
     if isinstance(terms, ScorecardTerms):
         facts += scorecard.disclose(terms, roster, bool(stage and stage.session.settled.opened_counts))
     elif terms.converges:

@@ -1,5 +1,7 @@
 """A trained network as JSON and tensors, and back again for prediction."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -18,6 +20,7 @@ from vfl.networks.modules.feeding import Features, as_batch, run
 from vfl.networks.modules.layers import describe, flatten, rebuild, split_frozen
 from vfl.networks.modules.model import Arrays, Model, load_weights, weights_of
 from vfl.networks.placing import place
+from vfl.networks.protocols.shares.prediction import SharedPredictor, SharedRows
 from vfl.networks.protocols.visible import head_inputs
 from vfl.networks.role import LevelContext, protocol_of
 from vfl.networks.stages import Trained
@@ -28,6 +31,7 @@ from vfl.plan.terms import DEVICE, Modules, NetworkTerms
 from vfl.runtime.family import LocalModel
 from vfl.runtime.rowset import Indices, RowSet, prepared_features
 from vfl.runtime.sharing import Explanation
+from vfl.runtime.snapshot import Octets
 from vfl.store import schemas
 from vfl.store.folders import PartyModel
 
@@ -122,6 +126,22 @@ class NetworkScorer:
 
     def score(self, x: Features) -> Scores | None:
         return learner.predict(self._predictor, self._loss, x)
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * self._context.shapes.bottoms[self._context.net.roster.passives[0]].inputs
+
+    def as_bytes(self, x: Features) -> Octets:
+        return cast(SharedPredictor, self._predictor).narrowed(x).view(np.uint8)
+
+    def score_masked(self, x: Features, half: Octets) -> Scores | None:
+        """A carry is one last place of twenty bits, as any rounding is."""
+        net, words = self._context.net, half.view(np.uint32)
+        shares = {net.roster.passives[0]: -words if net.is_active else words}
+        outputs = self._predictor.predict(
+            cast(Features, SharedRows(shares, None if x is None else as_batch(x)))
+        )
+        return None if outputs is None else self._loss.scores(outputs)
 
     def check_explains(self, spec: TableSpec) -> None:
         if self._preprocessor.untouched:

@@ -28,7 +28,8 @@ def disclose(terms: Terms, roster: Roster) -> list[Fact]:
         ),
         *active_learns(
             roster,
-            f"The validation metrics, to {metrics.PLACES} bits, once, when training ends; or that under about "
+            f"The validation metrics, to {metrics.PLACES} bits, once, when training ends; "
+            "or that under about "
             f"{metrics.FEWEST} validation rows have a label, or all have one class. No validation row's "
             "prediction is opened. The metrics are a few equations in which of its rows are common, and "
             "which of those have a label.",
@@ -38,16 +39,20 @@ def disclose(terms: Terms, roster: Roster) -> list[Fact]:
         ),
         *passives_learn(
             roster,
-            "When rows are scored: how many, and when. A miss runs the same exchange as a hit. If the active "
+            "When rows are scored: how many, and when. A miss runs the same exchange as a hit, though the "
+            "active party's own work between two exchanges may take another time. If the active "
             "party's command then fails, as an evaluation does where no ID is held, it may see that.",
         ),
         *limits(
             "The count is a leak. A party that changes one ID between two runs learns whether the other "
             "holds it, and an overlap of nearly none or nearly all of its rows says as much of each.",
-            f"The model follows from the common rows, so its predictions tell {active} something of which they "
+            f"The model follows from the common rows, so its predictions tell {active} something of which "
+            "they "
             "were, as any model's do of its training rows.",
             *[weights] * terms.level.opens_final_weights,
-            f"To score, {active} is sent all of the prepared rows of {passive}, under a 2048-bit Paillier key "
-            "that is fresh for each command and each change of the table. Whoever breaks that key reads them.",
+            f"To score, {active} is sent all of the prepared rows of {passive}, "
+            "under a 2048-bit Paillier key "
+            "that is fresh for each command and each change of the table. "
+            "Whoever breaks that key reads them.",
         ),
     ]

@@ -23,7 +23,8 @@ from psi.hidden import Matching, match
 from psi.keys import order
 from vfl.mpc import metrics
 from vfl.mpc.arithmetic import Arithmetic
-from vfl.mpc.backends.two_party import TwoPartyArithmetic, shuffling
+from vfl.mpc.backends.two_party import shuffling
+from vfl.mpc.backends.two_party.arithmetic import TwoPartyArithmetic
 from vfl.mpc.fixed import Shared
 from vfl.objectives.losses import Floats, Labels
 from vfl.objectives.metrics import Metrics
@@ -111,7 +112,13 @@ def join(
     net, division = session.net, cast(Division, session.division)
     rows, joined = cast(HiddenRows, division.common), dict[str, Tables]()
     if resumed := session.resumed:
-        joined = {name: [resumed.tensors[f"{_STORED}{name}.{k}"] for k in range(len(forms[name]))] for name in forms}
+        joined = {
+            name: [resumed.tensors[f"{_STORED}{name}.{k}"] for k in range(len(forms[name]))] for name in forms
+        }
+        if len(joined[net.name][0]) != rows.common:
+            raise InputError(
+                f"Cannot resume {session.spec.folder}: the overlap has changed. Put the files back."
+            )
     else:
         _check_sizes(forms, rows.matching.sizes)
         net.notify(Progress("Joining"))
@@ -162,7 +169,7 @@ def validate(
     weights: Floats | None,
     unit: float,
 ) -> Metrics:
-    """The metrics of the rows that are held out. At the active party, an error of 1 is `unit` in the label's."""
+    """The metrics of the rows that are held out. An error of 1 is `unit` in the label's units."""
     rows = cast(HiddenRows, cast(Division, session.division).common)
     if rows.held_out < metrics.FEWEST:
         return {}
@@ -170,7 +177,7 @@ def validate(
     with session.net.phase("validate"):
         found = metrics.measure(mpc, outputs(held_out), answers[held_out], classes, least)
     if session.net.is_active and len(found) < (2 if classes == 2 else 1):
-        text = "Too few common rows have a label, or all have one class, so metrics are missing. Check the labels."
+        text = "Metrics are missing: too few validation rows have a label, or all have one class."
         session.net.notify(Notice(text))
     if "squared_error" in found:
         return {"rmse": unit * math.sqrt(found["squared_error"])}

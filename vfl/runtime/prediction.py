@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 import psi
 from parties.data import Preprocessor, Table, load
+from parties.data.vectors import to_numpy
 from parties.errors import InputError
 from parties.net import Network
 from parties.net.view import View
 from parties.party import Holder
-from parties.workers import limit_threads
+from parties.workers import Workers, limit_threads
 from vfl.objectives.losses import Scores
 from vfl.plan.events import Notice, Progress
 from vfl.plan.terms import DEVICE, Modules, Terms
@@ -31,6 +32,7 @@ from vfl.runtime.party import barrier, open_party
 from vfl.runtime.quota import Quota
 from vfl.runtime.rows import align_for, check_row_keys
 from vfl.runtime.rowset import Indices, RevealedRows, RowSet
+from vfl.runtime.snapshot import Publisher, ScoresHidden, Snapshot, announce_queries
 from vfl.store.folders import PartyModel
 
 if TYPE_CHECKING:
@@ -95,6 +97,14 @@ class Scoring:
     spec: PredictSpec  # of the run that was agreed
     table: Table
     decisions: Decisions | None  # at the active party
+    hidden: Snapshot | Publisher | None = (
+        None  # in a service under reveal = "count", which has no common rows
+    )
+
+    @property
+    def size(self) -> int:
+        """The common rows, or those of the snapshot."""
+        return self.hidden.size if self.hidden else len(self.rows)
 
     def score(self, common: Indices | slice) -> Scores | None:
         """Every holder calls this with the same common rows. Only the active party gets scores."""
@@ -102,7 +112,7 @@ class Scoring:
 
     def features(self, table: Table, rows: Indices) -> NDArray[Any]:
         """This party's inputs for any rows of any table, for `score_features` and `explain`."""
-        return self.scorer.prepare(table, RevealedRows(psi.Alignment(rows, self.rows.method, {})))
+        return self.scorer.prepare(table, _own_rows(rows))
 
     def score_features(self, x: NDArray[Any]) -> Scores | None:
         scores = self.scorer.score(x)
@@ -110,6 +120,8 @@ class Scoring:
 
     def check_explains(self) -> Explains:
         """Raises InputError unless this party can take part in an explanation."""
+        if self.hidden:
+            _check_hidden(dataclasses.replace(self.spec, explain=True))
         if not isinstance(self.scorer, Explains):
             raise InputError(f'model = "{self.spec.terms.model}" cannot explain its scores. Use predict.')
         self.scorer.check_explains(self.spec.party.spec)
@@ -155,17 +167,78 @@ def open_scoring(
             )
         call_dealer(net, terms.level.on_shares)
         table = read_rows(spec, net) if table is None else table(spec) if callable(table) else table
+        modules = {**spec.modules, DEVICE: party.device}
+        if terms.align.hides_rows:
+            _check_hidden(spec)
+            with limit_threads(party.threads), net.phase("predict"):
+                scorer = family.scorer(net, opened.workers, terms, spec.part, modules)
+                yield from _hidden_scoring(spec, table, net, opened.workers, scorer, command == "serve")
+            return
         with net.phase("align"):
             rows = align_for(net, opened.workers, party, table, terms, to_train=False)
         if not net.is_active and command != "serve":  # which counts each request
             Quota(party.limits, spec.folder).require(len(rows.held_places()))
         with limit_threads(party.threads), net.phase("predict"):  # again, for the family's libraries
-            modules = {**spec.modules, DEVICE: party.device}
             scorer = family.scorer(net, opened.workers, terms, spec.part, modules)
             decisions = Decisions.of(spec.part) if net.is_active else None
             yield Scoring(rows, scorer.prepare(table, rows), scorer, spec, table, decisions)
             scorer.close()
             barrier(net)
+
+
+def _check_hidden(spec: PredictSpec) -> None:
+    if spec.explain or spec.party.spec.duplicates == "keep":
+        what = "Explanations need" if spec.explain else 'duplicates = "keep" needs'
+        raise InputError(
+            f'{what} rows that both parties can see, and this model has reveal = "count". Leave it out.'
+        )
+
+
+class _Scored:
+    """The scorer of rows that have their scores already, and whose features are those."""
+
+    def prepare(self, table: Table, rows: RowSet) -> NDArray[Any]:
+        raise NotImplementedError
+
+    def score(self, x: NDArray[Any]) -> Scores | None:
+        return x if len(x) else None
+
+    def close(self) -> None:
+        return
+
+
+def _hidden_scoring(
+    spec: PredictSpec, table: Table, net: Network, workers: Workers, scorer: Scorer, serves: bool
+) -> Iterator[Scoring]:
+    """A file is scored whole before any match is known, so that nothing which is sent depends on one."""
+    assert isinstance(scorer, ScoresHidden)
+    own = np.flatnonzero(to_numpy(table.ids.is_valid(), np.bool_))
+    ids, decisions = table.ids.drop_null(), Decisions.of(spec.part) if net.is_active else None
+    count = 0 if serves else announce_queries(net, len(own), Quota(spec.party.limits, spec.folder))
+    x = scorer.prepare(table, _own_rows(own[:0] if serves and net.is_active else own))
+    net.notify(Progress("Taking a snapshot"))
+    side = (
+        Snapshot(net.passives[0], workers, scorer)
+        if net.is_active
+        else Publisher(net.active, workers, scorer, ids, x)
+    )
+    held, scores = own[:0], np.empty(0)
+    with closing(side):
+        if serves:
+            yield Scoring(_own_rows(held), scores, scorer, spec, table, decisions, side)
+        elif isinstance(side, Publisher):
+            side.answer(count)
+        elif count:
+            is_held, scores = side.score(ids, x)
+            held = own[is_held]
+    scorer.close()
+    barrier(net)
+    if not serves:
+        yield Scoring(_own_rows(held), scores, _Scored(), spec, table, decisions)
+
+
+def _own_rows(places: Indices) -> RowSet:
+    return RevealedRows(psi.Alignment(places, "ecdh", {}))
 
 
 def read_rows(spec: PredictSpec, net: Network) -> Table:
@@ -183,10 +256,13 @@ def predict_party(spec: PredictSpec, net: Network) -> Scored:
     fallback, table = spec.local_model(), None if spec.others else read_rows(spec, net)
     with open_scoring(spec, table, net, "predict") as scoring:
         if table is not None and net.is_active and not len(scoring.rows) and fallback is None:
-            raise InputError(
+            problem = (
                 f"No ID of {table.source} is common to all parties, so no row can be scored. "
                 f"{table.id_hint()} Or score from this party's columns alone with --fallback."
             )
+            if not spec.terms.align.hides_rows:  # or the failure would tell the partner so
+                raise InputError(problem)
+            net.notify(Notice(problem))
         net.notify(Progress("Scoring"))
         scores, more = scoring.explain(net, scoring.x) if spec.explain else (scoring.score(slice(None)), None)
         if spec.explain and not len(x := scoring.x):

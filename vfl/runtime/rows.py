@@ -37,6 +37,11 @@ from vfl.statistics.reference import column_reference
 
 SMALL_OVERLAP = 0.05  # of the smallest table
 
+_TRUST = (
+    "Parties are assumed to follow the protocol while studying all that they see. One that cheats, or "
+    "reads another's memory on a shared machine, is not guarded against."
+)
+
 
 @dataclass(frozen=True)
 class RowSplit(Division, ReleasedRowSplit):
@@ -301,11 +306,7 @@ def disclose_rows(terms: Terms, roster: Roster, method: str | None = None) -> li
         "often whether one was missed, but never which.",
     )
     facts += disclose_trials(terms, roster) + disclose_loss(terms, roster)
-    facts.append(Fact(EVERYONE, BREAKS))
-    return facts + limits(
-        "Parties are assumed to follow the protocol while studying all that they see. One that cheats, or "
-        "reads another's memory on a shared machine, is not guarded against."
-    )
+    return facts + usual
 
 
 def _customers(terms: Terms, roster: Roster) -> str:
@@ -316,8 +317,10 @@ def _customers(terms: Terms, roster: Roster) -> str:
             "those are scored later. The active party also learns parts of the match_columns of people who "
             "resemble its own, linked or not; exact IDs close that."
         )
+    remedy = 'At P3 and P4, reveal = "count" in [align] closes that.'
+    if roster.passives[1:]:
+        remedy = "With three parties or more, no setting closes that."
     return (
         f"Each party learns which of its own people are known to {others} too, which of those are scored "
-        "later, and how many people each party has. No setting closes that in training or scoring"
-        + ("." if roster.passives[1:] else "; vfl align --count-only shows only how many IDs are common.")
+        f"later, and how many people each party has. {remedy}"
     )

@@ -146,7 +146,13 @@ class TrainingSession(ReleasedSession):
     def checkpoint(self, step: int, tensors: dict[str, NDArray[Any]], notes: dict[str, Any]) -> None:
         if self.spec.folder:
             checkpoint = Checkpoint(
-                self.start.run_id, step, self._own_terms(), self.data_hash, notes, tensors | self.lasting, self.settled
+                self.start.run_id,
+                step,
+                self._own_terms(),
+                self.data_hash,
+                notes,
+                tensors | self.lasting,
+                self.settled,
             )
             Checkpoints.of_party(self.spec.folder).save(checkpoint)
 

@@ -4,11 +4,11 @@
 2. The active party gets the PRF of an ID under a fresh blind, and takes that row, or zeros if there is none.
 3. It adds a fresh encryption of a uniform mask r. The passive party decrypts the sum s.
 
-So s - r is the row, read as long numbers of `_BYTES` each. A scorer turns those into shares of its values.
+So s - r is the row, as long numbers of `BLOCK_BYTES` each. A scorer turns those into shares of its values.
 
 Assumes:  parties follow the protocol; one-more Diffie-Hellman; Paillier is semantically secure.
-Reveals:  to the passive party, the number of IDs asked about; to the active party, the table's number of rows,
-          and whether each of those IDs is held.
+Reveals:  to the passive party, the number of IDs asked about; to the active party, the table's number of
+          rows, and whether each of those IDs is held.
 """
 
 from typing import Any, Protocol, runtime_checkable
@@ -21,12 +21,15 @@ from parties.crypto.paillier import MIN_KEY_BITS, Ciphertexts, PrivateKey, Reser
 from parties.crypto.paillier.words import from_words
 from parties.data.parse.hashed_ids import HashedIds
 from parties.errors import InputError
-from parties.net import ACTIVE, PASSIVE, Array, Channel, Message
+from parties.net import ACTIVE, PASSIVE, Array, Channel, Message, Network
 from parties.net.encrypted import CIPHERTEXTS, PUBLIC_KEY, recv_ciphertexts, recv_key
 from parties.workers import Workers
 from psi import ecdh
+from psi.terms import MAX_IDS
 from vfl.objectives.losses import Scores
+from vfl.runtime.quota import Quota
 
+QUERIES = Message("query_count", ACTIVE, PASSIVE, Array(np.int64))
 KEY = Message("snapshot_key", PASSIVE, ACTIVE, PUBLIC_KEY)
 SIZE = Message("snapshot_size", PASSIVE, ACTIVE, Array(np.int64))
 TAGS = Message("snapshot_tags", PASSIVE, ACTIVE, Array(np.uint64))
@@ -37,7 +40,7 @@ MAX_CIPHERTEXTS = 4_000_000  # 2 GB at the active party
 
 Octets = NDArray[np.uint8]
 
-_BYTES = MIN_KEY_BITS // 8 - 8  # of a row in one ciphertext, so that a sum wraps once in 2⁶³
+BLOCK_BYTES = MIN_KEY_BITS // 8 - 8  # of a row in one ciphertext, so that a sum wraps once in 2⁶³
 _CHUNK = 2048  # rows in a message
 _AHEAD = 32
 
@@ -60,7 +63,7 @@ class Publisher:
     """The passive party's side. Making one sends the rows `x`, which have the distinct `ids`."""
 
     def __init__(self, peer: Channel, workers: Workers, scorer: ScoresHidden, ids: pa.Array, x: Any) -> None:
-        self._peer, self._workers, self._scorer = peer, workers, scorer
+        self._peer, self._workers, self._scorer, self.size = peer, workers, scorer, len(ids)
         if len(ids) * _blocks(scorer) > MAX_CIPHERTEXTS:
             raise InputError(
                 f"A snapshot of {len(ids):,} rows takes {len(ids) * _blocks(scorer):,} ciphertexts, and the "
@@ -72,8 +75,8 @@ class Publisher:
         tags = self._prf.of(HashedIds.of(ids).digests)
         ranked = np.argsort(_sortable(tags))  # which hides the order of the file
         for rows in (ranked[start : start + _CHUNK] for start in range(0, len(ids), _CHUNK)):
-            octets = np.pad(scorer.as_bytes(x[rows]), ((0, 0), (0, -scorer.row_bytes % _BYTES)))
-            numbers = from_words(octets.view(np.uint64).reshape(len(rows), -1, _BYTES // 8))
+            octets = np.pad(scorer.as_bytes(x[rows]), ((0, 0), (0, -scorer.row_bytes % BLOCK_BYTES)))
+            numbers = from_words(octets.view(np.uint64).reshape(len(rows), -1, BLOCK_BYTES // 8))
             peer.send(TAGS, tags[rows])
             peer.send(ROWS, self._key.encrypt(numbers, workers))
 
@@ -126,8 +129,19 @@ class Snapshot:
         self._reserve.close()
 
 
+def announce_queries(net: Network, own: int, quota: Quota) -> int:
+    """The number of IDs in the active party's file, which the passive party counts against its cap."""
+    if net.is_active:
+        net.broadcast(QUERIES, np.array(own))
+        return own
+    if not 0 <= (count := int(net.active.recv(QUERIES))) <= MAX_IDS:
+        raise net.active.broke_protocol("its number of IDs is out of range")
+    quota.require(count)
+    return count
+
+
 def _blocks(scorer: ScoresHidden) -> int:
-    return -(-scorer.row_bytes // _BYTES)
+    return -(-scorer.row_bytes // BLOCK_BYTES)
 
 
 def _sortable(tags: NDArray[np.uint64]) -> NDArray[np.bytes_]:
@@ -135,5 +149,5 @@ def _sortable(tags: NDArray[np.uint64]) -> NDArray[np.bytes_]:
 
 
 def _octets(numbers: Residues, scorer: ScoresHidden) -> Octets:
-    low = np.ascontiguousarray(numbers.words()[..., : _BYTES // 8]).view(np.uint8)
+    low = np.ascontiguousarray(numbers.words()[..., : BLOCK_BYTES // 8]).view(np.uint8)
     return np.ascontiguousarray(low.reshape(len(numbers), -1)[:, : scorer.row_bytes])

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from parties.data.vectors import strings
 from parties.errors import InputError
 from parties.net import Network
 from vfl.plan.events import Notice
 from vfl.runtime import drift
 from vfl.runtime.output import with_partners
 from vfl.runtime.prediction import Scoring, common_index, open_scoring
+from vfl.runtime.snapshot import Snapshot
 from vfl.serving.answers import Answer, OwnRows, Request
 from vfl.serving.batcher import RequestBatcher, UnavailableError
 from vfl.serving.connection import COMMAND, ConnectionState, Ready
@@ -36,13 +38,15 @@ def active_program(shelf: Shelf, state: ConnectionState, batcher: Batcher, net: 
     monitor = None
     while loaded := following:
         with open_scoring(loaded.spec, loaded.table, net, COMMAND) as scoring:
-            if not len(scoring.rows) and not loaded.live:
+            if not (len(scoring.rows) or loaded.live or scoring.hidden):
                 net.notify(Notice(f"No ID of {loaded.table.source} is common to all parties."))
             monitor = monitor if monitor and shelf.in_use == loaded.run_id else _Monitor(loaded)
             shelf.in_use = loaded.run_id
-            leader = _Leader(net, shelf, loaded, scoring, state, monitor)
+            leader = (_HiddenLeader if scoring.hidden else _Leader)(
+                net, shelf, loaded, scoring, state, monitor
+            )
             batcher.is_open = True
-            net.notify(Ready(len(scoring.rows), loaded.run_id))
+            net.notify(Ready(scoring.size, loaded.run_id))
             if (following := leader.serve(batcher)) is None:
                 raise InterruptedError  # the connection has ended, so the parties cannot close it in step
 
@@ -277,3 +281,33 @@ class _Leader:
         if own.table is self._loaded.table and places.max() < len(self._scoring.rows):
             return np.asarray(self._scoring.x[places.max(axis=1)])
         return self._scoring.features(own.table, np.array([own.rows[k] for k in keys]))
+
+
+class _HiddenLeader(_Leader):
+    """Under reveal = "count". Every ID is asked about, held or not, so an order is only their number."""
+
+    def _match(self, own: OwnRows) -> tuple[list[int], NDArray[np.int64]]:
+        known = [k for k, row in enumerate(own.rows) if row >= 0 and own.ids[k] is not None]
+        return known, np.array([own.rows[k] for k in known], np.int64)
+
+    def _score(
+        self, outcomes: list[Any], found: dict[int, tuple[list[int], NDArray[np.int64]]], explain: bool
+    ) -> None:
+        scoring, (peer,) = self._scoring, self._net.passives
+        assert isinstance(scoring.hidden, Snapshot) and scoring.decisions is not None
+        ids = [outcomes[number].ids[k] for number, (keys, _) in found.items() for k in keys]
+        peer.send(ORDER, np.array([Step.ASK, len(ids)], np.int64))
+        x = np.concatenate([scoring.features(outcomes[n].table, rows) for n, (_, rows) in found.items()])
+        if (state := peer.recv(STATES, 1)[0]) != State.SCORED:
+            problem = PROBLEMS["limit" if state == State.LIMIT else "unreadable"]
+            for number in found:
+                outcomes[number] = UnavailableError(f'Party "{peer.peer}" {problem}.')
+            return
+        is_held, scores = scoring.hidden.score(strings(ids), x)
+        start, ranks, scores = 0, is_held.cumsum() - 1, scoring.decisions.calibrated(scores)
+        for number, (keys, _) in found.items():
+            span = slice(start, start := start + len(keys))
+            self._monitor.unpolled += int(np.sum(~is_held[span]))  # or the polls would count the hits
+            if keys := list(compress(keys, is_held[span])):
+                outcomes[number].fill(keys, "ok", own := scores[ranks[span][is_held[span]]])
+                self._monitor.add(outcomes[number], keys, own)

@@ -14,6 +14,7 @@ from vfl.runtime import drift
 from vfl.runtime.prediction import Scoring, open_scoring
 from vfl.runtime.quota import Quota
 from vfl.runtime.rowset import Indices
+from vfl.runtime.snapshot import Publisher
 from vfl.serving.connection import COMMAND, Ready
 from vfl.serving.directory import Listing
 from vfl.serving.protocol import KEPT, MAX_PLACES, ORDER, RUN, STATES, STATUS, Problem, State, Status, Step
@@ -45,7 +46,7 @@ def passive_program(given: Shelf, net: Network) -> NoReturn:
             loaded = offered[scoring.spec.part.run_id]
             window = window if window and given.in_use == loaded.run_id else Window(loaded.spec.part)
             given.in_use = loaded.run_id
-            net.notify(Ready(len(scoring.rows), loaded.run_id))
+            net.notify(Ready(scoring.size, loaded.run_id))
             following = _Partner(net, given, loaded, scoring, window).serve()
         offered = {following.run_id: following}
 
@@ -64,15 +65,20 @@ class _Partner:
 
     def serve(self) -> Loaded:
         """Follows orders until the parties renew. Returns what they will score with then."""
-        peer = self._net.active
+        peer, hidden = self._net.active, self._scoring.hidden
         while True:
             order = peer.recv(ORDER, AtMost(1 + MAX_PLACES))
             step, numbers = order[0] if len(order) else None, order[1:]
-            if step in (Step.SCORE, Step.EXPLAIN):
+            is_count = len(numbers) == 1 and 0 < numbers[0] <= MAX_PLACES
+            if step == Step.ASK and is_count and isinstance(hidden, Publisher):
+                problem = self._take(self._scores, int(numbers[0]))
+                peer.send(STATES, np.array([_STATES[problem]], np.uint8))
+                hidden.answer(0 if problem else int(numbers[0]))
+            elif step in (Step.SCORE, Step.EXPLAIN):
                 if not len(numbers) or not all(map(self._is_place, numbers.tolist())):
                     raise peer.broke_protocol("it asked for a row that is not among the common ones")
                 self._score(numbers, step == Step.EXPLAIN)
-            elif step == Step.LOOK_UP and len(numbers) == 1 and 0 < numbers[0] <= MAX_PLACES:
+            elif step == Step.LOOK_UP and is_count and not hidden:
                 self._listing.evaluate(
                     peer, int(numbers[0]), self._take(self._look_ups, int(numbers[0])) is None
                 )
@@ -92,7 +98,7 @@ class _Partner:
         x = np.zeros((len(places), *scoring.x.shape[1:]), scoring.x.dtype)
         states, named = np.full(len(places), State.GONE, np.uint8), x[is_named]
         if len(named) and (problem := self._take(self._scores, len(named))):
-            states[is_named] = State.LIMIT if problem == "limit" else State.UNREADABLE
+            states[is_named] = _STATES[problem]
         elif len(named):
             states[is_named] = self._states(named, places[is_named])
             x[is_named] = named
@@ -182,5 +188,6 @@ class _Partner:
             self._net.notify(Notice(text))
 
 
+_STATES = {None: State.SCORED, "limit": State.LIMIT, "unreadable": State.UNREADABLE}
 _DOWN = ("Cannot read", "max_scores")  # how the errors begin that are about no row
 _UNFIT = "Rows that were asked for cannot be read, as where an ID is repeated. vfl predict names the cause."

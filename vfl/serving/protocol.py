@@ -34,6 +34,7 @@ class Step(enum.IntEnum):
     POLL = 2  # the party sends its new tags and its status
     LOOK_UP = 3  # of so many blinded IDs
     RENEW = 4  # the parties open a model, and align, again
+    ASK = 5  # under reveal = "count": about so many IDs, in the snapshot
 
 
 class State(enum.IntEnum):

@@ -6,7 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+import pyarrow.compute as pc
+
 from parties.data import Preprocessor, Table
+from parties.data.vectors import to_numpy
 from parties.errors import InputError
 from vfl.runtime.family import LocalModel
 from vfl.runtime.output import Decisions
@@ -37,7 +41,9 @@ class Loaded:
         spec = replace(spec, others=())
         fallback, table, live = spec.local_model(), spec.read(), None
         preprocessor = Preprocessor.from_json(spec.part.preprocessor)
-        if (database := table.origin.database) and spec.terms.matches_ids:
+        is_snapshot = spec.terms.align.hides_rows and spec.party.role == "passive"
+        database = None if is_snapshot else table.origin.database
+        if database and spec.terms.matches_ids:
             live = LiveRows(database, table, preprocessor, spec.party.name)
         elif database:
             table.origin.notes.append("Rows that are linked by likeness are read once. Restart for new ones.")
@@ -49,9 +55,21 @@ class Loaded:
         return self.spec.part.run_id
 
     @property
+    def is_snapshot_of_database(self) -> bool:
+        return bool(self.table.origin.database and self.spec.terms.align.hides_rows and not self.live)
+
+    def has_rows_of(self, other: "Loaded") -> bool:
+        """In any order, since a database promises none."""
+        tables = self.table, other.table
+        orders = [to_numpy(pc.sort_indices(table.ids), np.int64) for table in tables]
+        ids = [table.ids.take(order) for table, order in zip(tables, orders, strict=True)]
+        own, others = map(self.preprocessor.raw, tables, orders)
+        return bool(ids[0].equals(ids[1])) and np.array_equal(own, others, equal_nan=True)
+
+    @property
     def ids(self) -> list[str]:
         """Those that can be asked for."""
-        if not self.spec.terms.matches_ids:
+        if not self.spec.terms.matches_ids or self.spec.terms.align.hides_rows:
             return []
         return list(self.live.stored) if self.live else self.table.ids.drop_null().to_pylist()
 
@@ -125,6 +143,11 @@ class Shelf:
                 if before != self._seen:
                     self._take_up(before[1] != self._seen[1])
                     self._seen = before
+                elif (current := self.current).is_snapshot_of_database:
+                    fresh = Loaded.read(current.spec)
+                    self.loaded = (
+                        self.loaded if fresh.has_rows_of(current) else self.loaded | {fresh.run_id: fresh}
+                    )
                 for live in filter(None, (each.live for each in self.loaded.values())):
                     live.scan()
                 if (run := self._wanted.part.run_id) not in self.loaded:  # it came before its columns

@@ -83,7 +83,7 @@ def train(session: TrainingSession) -> Fitted:
             "Trees at P3 and P4 can neither start from an earlier model nor be one. Leave init out."
         )
     rows = common_rows(session, rarity(session.spec.party), partial(_select, session, terms))
-    check_sample(terms, len(rows.train))
+    check_sample(terms, rows.counts["train"])
     bins, data, checkpoint = _prepare(session, terms, rows)
     tracker = EpochTracker(terms, terms.rounds, session, checkpoint)
 
@@ -104,7 +104,8 @@ def train(session: TrainingSession) -> Fitted:
         if terms.baseline:
             baseline, alone = _train_alone(session, terms, data, labels)
             tensors |= {prediction.ALONE + name: array for name, array in alone.items()}
-        session.warn(poor_result(labels[1].target, labels[1].y, tracker.metrics, baseline))
+        rival = {} if terms.align.hides_rows else baseline  # which was then measured on other rows
+        session.warn(poor_result(labels[1].target, labels[1].y, tracker.metrics, rival))
     scores, y = tracker.scores, rows.y_validation
     return Fitted(
         rows.preprocessor,

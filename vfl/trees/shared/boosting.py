@@ -11,18 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parties.crypto.randomness import Stream, derive
-from vfl.mpc.arithmetic import Arithmetic
+from vfl.mpc.arithmetic import Arithmetic, Inputs
 from vfl.mpc.bits import refreshed
 from vfl.mpc.fixed import Bits, Shared
 from vfl.mpc.integers import LOG_BOUND, known
 from vfl.objectives.metrics import Metrics
 from vfl.runtime.loop import Learner
 from vfl.trees.bins import Flags, Ints, Tensors
-from vfl.trees.boosting import Data
-from vfl.trees.objective import LabelledRows
+from vfl.trees.forest import Rules
 from vfl.trees.sampling import draw_columns
-from vfl.trees.shared.candidates import candidates
-from vfl.trees.shared.forest import SharedForest, share_candidates
+from vfl.trees.shared.forest import SharedForest
 from vfl.trees.shared.gradients import Targets
 from vfl.trees.shared.growth import Grower
 from vfl.trees.shared.search import Offer
@@ -38,14 +36,14 @@ def draw(shapes: Shapes, tree: int) -> tuple[Flags, Ints]:
 
 
 class SharedBooster(Learner):
-    def __init__(self, mpc: Arithmetic, shapes: Shapes, data: Data, labels: LabelledRows | None) -> None:
-        self._mpc, self._shapes, self._targets = mpc, shapes, Targets.of(shapes, labels)
-        self._place, x = mpc.net.roster.holders.index(mpc.net.name), data.x[: shapes.rows]
-        self._rules, self._ordered = candidates(x, data.columns, shapes.widths[self._place])
-        sides = np.hstack([self._rules.sides(x[s : s + 4096]) for s in range(0, len(x), 4096)]).view(np.uint8)
-        uses = shapes.terms.rounds * (shapes.leaves - 1)
-        self._grower = Grower(mpc, shapes, share_candidates(mpc, sides, shapes.widths, uses))
-        self._margins = known(mpc, np.tile(self._targets.start, (len(x), 1)), shapes.margin_bound)
+    def __init__(
+        self, mpc: Arithmetic, shapes: Shapes, offered: tuple[Rules, Flags], sides: Inputs, targets: Targets
+    ) -> None:
+        """`offered` are this party's `candidates`, and `sides` the training rows' sides at everyone's."""
+        self._mpc, self._shapes, self._targets = mpc, shapes, targets
+        self._place, (self._rules, self._ordered) = mpc.net.roster.holders.index(mpc.net.name), offered
+        self._grower = Grower(mpc, shapes, sides)
+        self._margins = known(mpc, np.tile(targets.start, (shapes.rows, 1)), shapes.margin_bound)
         self._trees: Tensors = {
             "choices": np.empty((0, -(-shapes.candidates // 8)), np.uint8),
             "gains": np.empty((0, 1), np.uint64),

@@ -16,7 +16,7 @@ _SHAPES = (
 )
 _HIDDEN = "No gradient, histogram, node, gain, split, leaf value or loss is opened during training."
 _MARGINS = (
-    "Which parties have a monotone column. For each validation row, once, when training ends, and for each "
+    "Which parties have a monotone column. For {}each "
     "row that it scores: the exact sum of the row's leaf values, one for each class if there are over two. "
     "That is the prediction."
 )
@@ -37,18 +37,21 @@ def facts(terms: BoostTerms, roster: Roster) -> list[Fact]:
     )
     own = [_OWN_SPLITS, folder] if opens else [folder]
     importance = ["When training ends, each party's number of splits, and its share of all gain to 10 bits."]
+    is_hidden = terms.align.hides_rows
+    margins = _MARGINS.format("" if is_hidden else "each validation row, once, when training ends, and for ")
     found = [
-        Fact(topic, f"{text} {backend.proviso}".strip()) for topic, text in _summary(opens, roster).items()
+        Fact(topic, f"{text} {backend.proviso}".strip())
+        for topic, text in _summary(opens, roster, is_hidden).items()
     ]
-    found += [Fact(EVERYONE, _SHAPES), *active_learns(roster, _MARGINS, *importance * opens, *own)]
+    found += [Fact(EVERYONE, _SHAPES), *active_learns(roster, margins, *importance * opens, *own)]
     return found + passives_learn(roster, *own) + limits(*_limits(opens)) + _backend(roster)
 
 
-def _summary(opens: bool, roster: Roster) -> dict[Topic, str]:
+def _summary(opens: bool, roster: Roster, is_hidden: bool) -> dict[Topic, str]:
     passives, active = names(roster.passives), f'"{roster.active}"'
     labels = (
         f"No label is shown to {passives}, nor a gradient, a node, a split or a metric. Training shows only "
-        "which rows have a label, the kind of task and the number of classes."
+        f"{'' if is_hidden else 'which rows have a label, '}the kind of task and the number of classes."
     )
     columns = f"{active} is shown no histogram, node or split."
     if opens:

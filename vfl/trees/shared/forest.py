@@ -8,10 +8,10 @@ Assumes:  parties follow the protocol; a dealer colludes with nobody.
 Reveals:  each row's margins, to the active party.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,28 +66,42 @@ class SharedForest:
 
     def scores(self, mpc: Arithmetic, x: Binned, loss: Loss | None) -> Scores | None:
         """Only the active party has a loss, and gets scores."""
-        size, found = slice_rows(self.values.size), [np.empty((0, self.values.shape[2]))]
-        for start in range(0, len(x), size):
-            own, inputs = self.rules.sides(x[start : start + size]).view(np.uint8), None
-            if self.choices is not None:
-                inputs = share_candidates(mpc, own, self.widths.tolist())
+
+        def sums(rows: slice) -> Shared:
+            own = self.rules.sides(x[rows]).view(np.uint8)
+            inputs = None if self.choices is None else share_candidates(mpc, own, self.widths.tolist())
             task = Computation("predict", own.shape[1], inputs.number if inputs else 0)
-            sums = mpc.run(task, partial(self._sums, mpc, own, inputs))
-            if (opened := mpc.reveal(MARGINS, sums, mpc.net.roster.active)) is not None:
-                found.append(opened)
+            return mpc.run(task, partial(self._sums, mpc, inputs or self.at_nodes(own)))
+
+        return self.opened(mpc, map(sums, self._slices(len(x))), loss)
+
+    def at_nodes(self, own: Bits) -> Bits:
+        """At P3: the rows' sides at all nodes, from those at this party's splits. The others' are zeros."""
+        sides = np.zeros((len(self.values) * (self.values.shape[1] - 1), own.shape[1]), np.uint8)
+        sides[self.places] = own
+        return sides
+
+    def joined_sums(self, mpc: Arithmetic, sides: Bits) -> Iterator[Shared]:
+        """Each row's sum, from XOR shares of its sides: at all candidates, or at P3 at all nodes."""
+        for rows in self._slices(len(sides)):
+            yield self._sums(mpc, sides[rows].T if self.choices is None else joined_inputs(mpc, sides[rows]))
+
+    def opened(self, mpc: Arithmetic, sums: Iterable[Shared], loss: Loss | None) -> Scores | None:
+        found = [mpc.reveal(MARGINS, each, mpc.net.roster.active) for each in sums]
         if loss is None:
             return None
-        margins = self.start + self.scale * np.concatenate(found) / 2**VALUE_BITS
+        totals = np.concatenate([np.empty((0, self.values.shape[2])), *cast(list[Floats], found)])
+        margins = self.start + self.scale * totals / 2**VALUE_BITS
         # Of many classes, each has a sigmoid of its own, and those are scaled to add up to 1.
         return loss.scores(-np.logaddexp(0, -margins) if loss.outputs > 1 else margins)
 
-    def _sums(self, mpc: Arithmetic, own: Bits, inputs: Inputs | None) -> Shared:
-        (trees, leaves, outputs), rows = self.values.shape, own.shape[1]
-        if inputs and self.choices is not None:
-            sides = mpc.columns(inputs, self.choices)
-        else:
-            sides = np.zeros((trees * (leaves - 1), rows), np.uint8)
-            sides[self.places] = own
+    def _slices(self, rows: int) -> list[slice]:
+        size = slice_rows(self.values.size)
+        return [slice(start, start + size) for start in range(0, rows, size)]
+
+    def _sums(self, mpc: Arithmetic, given: Inputs | Bits) -> Shared:
+        sides = mpc.columns(given, cast(Bits, self.choices)) if isinstance(given, Inputs) else given
+        (trees, leaves, outputs), rows = self.values.shape, sides.shape[1]
         sides, members = (
             sides.reshape(trees, leaves - 1, rows),
             invert(mpc, np.zeros((trees, 1, rows), np.uint8)),
@@ -106,3 +120,9 @@ def share_candidates(mpc: Arithmetic, sides: Bits, widths: list[int], uses: int 
     """Takes in the side of each row at every party's candidates, from this party's `Rules.sides`."""
     by_name = {name: width for name, width in zip(mpc.net.roster.holders, widths, strict=True) if width}
     return mpc.inputs(sides.T, by_name, uses)
+
+
+def joined_inputs(mpc: Arithmetic, shares: NDArray[Any], uses: int = 1) -> Inputs:
+    """The same from two parties' shares of all those sides, a row for each row."""
+    width: int = shares.shape[1]
+    return replace(mpc.inputs(shares, dict.fromkeys(mpc.net.roster.holders, width), uses), is_joined=True)

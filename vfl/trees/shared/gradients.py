@@ -7,6 +7,7 @@ Assumes:  parties follow the protocol.
 Reveals:  nothing.
 """
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -39,6 +40,11 @@ class Targets:
     # What the active party does to an opened margin. In regression, the labels were so standardised.
     offset: float = 0.0
     scale: float = 1.0
+    is_shared: bool = False  # under reveal = "count", the first two are each party's shares mod 2⁶⁴
+
+    def share(self, mpc: Arithmetic, values: Ints, bound: float) -> Shared:
+        """Of `weights` or `weighted`."""
+        return Shared(values.view(np.uint64), 0, bound) if self.is_shared else mpc.constant(values, 0, bound)
 
     @classmethod
     def of(cls, shapes: Shapes, rows: LabelledRows | None) -> "Targets":
@@ -89,14 +95,15 @@ def derivatives(
             _look_up(mpc, margins, dither(shapes, tree, "cells", margins.shape, CELL_BITS)),
             TABLE_BITS,
         )
-    weights = mpc.constant(targets.weights, 0, (min(HEAVIEST, shapes.rows + 1) << WEIGHT_BITS) - 1)
+    weights = targets.share(mpc, targets.weights, (min(HEAVIEST, shapes.weight + 1) << WEIGHT_BITS) - 1)
     product, by = (
         mpc.multiply(weights, values, (weights.bound + 1) * values.bound - 1),
         bits + WEIGHT_BITS - GRADIENT_BITS,
     )
     rounded = floor(mpc, plus(mpc, product, dither(shapes, tree, "values", product.shape, by)), by)
     (rounded,) = fit(mpc, shapes.total_bound, rounded)
-    gradients = plus(mpc, rounded[:, : shapes.outputs], -targets.weighted)
+    labels = targets.share(mpc, targets.weighted, math.inf)
+    gradients = rounded.like(rounded.words[:, : shapes.outputs] - labels.words)
     return gradients, rounded[:, shapes.outputs :] if shapes.classifies else None
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from vfl.mpc.arithmetic import Arithmetic, Computation, Inputs
 from vfl.mpc.bits import both, invert
 from vfl.mpc.fixed import Bits, Shared, Words
-from vfl.mpc.integers import known, where
+from vfl.mpc.integers import fit, where
 from vfl.trees.bins import Flags
 from vfl.trees.shared.gradients import Targets, derivatives
 from vfl.trees.shared.leaves import leaf_values
@@ -78,7 +78,7 @@ class Grower:
             Computation(step, shapes.rows, self._inputs.number) for step in range(shapes.terms.max_depth + 2)
         ]
         g, h, least = mpc.run(tasks[0], partial(self._start, number, targets, margins), tasks[1])
-        w = known(mpc, targets.weights.T, shapes.total_bound)
+        (w,) = fit(mpc, shapes.total_bound, targets.share(mpc, targets.weights.T, shapes.total_bound))
         sampled = [replace(x, words=x.words[:, sample]) for x in (w, g)]
         whole = g.like(np.vstack([x.words for x in sampled]).sum(axis=1, keepdims=True))
         level = _Level(invert(mpc, np.zeros((1, shapes.rows), np.uint8)), whole)

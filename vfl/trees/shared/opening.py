@@ -58,7 +58,7 @@ def open_importance(
 def _importance(mpc: Arithmetic, shapes: Shapes, owned: Bits, gains: Shared) -> Shared:
     """Gains are counted in steps of 2⁻³⁴ of 2^most, which is 16 times what a whole tree can gain."""
     steps = 34
-    most = (shapes.rows * shapes.outputs**2).bit_length() + 2 * GRADIENT_BITS - WEIGHT_BITS + 4
+    most = (shapes.weight * shapes.outputs**2).bit_length() + 2 * GRADIENT_BITS - WEIGHT_BITS + 4
     powers = exp2(mpc, plus(mpc, gains.reshape(1, -1), steps - most << LOG_BITS), steps)
     (powers,) = fit(mpc, shapes.terms.rounds << steps + LOG_BITS - 2, powers)
     sums = powers.like(where(mpc, owned, powers).words.sum(axis=1, keepdims=True))

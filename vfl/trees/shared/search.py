@@ -67,7 +67,7 @@ def best_splits(
     have a row for each node's weights, and then as many for each output's gradients.
     """
     nodes, count, penalty = len(left.words) // (1 + shapes.outputs), shapes.candidates, weight_penalty(shapes)
-    weight_bound = (shapes.rows + 1 << WEIGHT_BITS) + 2 * penalty
+    weight_bound = (shapes.weight + 1 << WEIGHT_BITS) + 2 * penalty
     left, whole = fit(mpc, shapes.total_bound * weight_bound * shapes.outputs, left, whole)
     sides = np.hstack([left.words[:nodes], whole.words[:nodes] - left.words[:nodes]])
     (weights,) = fit(mpc, weight_bound, left.like(sides))

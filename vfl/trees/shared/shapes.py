@@ -51,6 +51,12 @@ class Shapes:
     terms: BoostTerms
     rows: int  # for training
     outline: Outline
+    joined_from: int = 0  # under reveal = "count", the active party's rows, over which weights average 1
+
+    @property
+    def weight(self) -> int:
+        """No rows weigh more together."""
+        return max(self.rows, self.joined_from)
 
     @property
     def classifies(self) -> bool:
@@ -87,7 +93,7 @@ class Shapes:
 
         No tree raises the squared error but by its rounding, so four times that is ample.
         """
-        return self.rows * (1 + (1 << GRADIENT_BITS) * (1 if self.classifies else 4))
+        return self.weight * (1 + (1 << GRADIENT_BITS) * (1 if self.classifies else 4))
 
     def check(self) -> None:
         terms, level, wide = self.terms, self.terms.level.name, self.candidates
@@ -104,7 +110,7 @@ class Shapes:
             raise InputError("No party has a column that a tree could split. Add one.")
         fewer = "Lower max_bins or max_candidates, or bring fewer columns"
         for what, size, most, remedy in (
-            ("training rows", self.rows, MAX_ROWS, "Bring fewer"),
+            ("training rows", self.weight, MAX_ROWS, "Bring fewer"),
             (
                 f"candidate splits times (rows + {KEY_ROWS:,})",
                 wide * (self.rows + KEY_ROWS),
@@ -137,7 +143,7 @@ class Shapes:
                 )
 
 
-def agree_shapes(net: Network, terms: BoostTerms, rows: int, own: Outline) -> Shapes:
+def agree_shapes(net: Network, terms: BoostTerms, rows: int, own: Outline, joined_from: int = 0) -> Shapes:
     """Refuses what is too large, before anything that depends on a value is sent."""
     if net.is_active:
         parts = [own, *(_recv(net, name, 1) for name in net.roster.passives)]
@@ -150,7 +156,7 @@ def agree_shapes(net: Network, terms: BoostTerms, rows: int, own: Outline) -> Sh
         told = outline.columns[net.roster.holders.index(net.name)]
         if (told,) != own.columns or own.is_monotone > outline.is_monotone:
             raise net.active.broke_protocol("its outline is not that of this party's columns")
-    shapes = Shapes(terms, rows, outline)
+    shapes = Shapes(terms, rows, outline, joined_from)
     shapes.check()
     return shapes
 

@@ -1,18 +1,26 @@
 """One party's training on shares, from its binned rows to what its folder keeps."""
 
 from collections.abc import Callable
+from typing import cast
+
+import numpy as np
 
 from parties.errors import InputError
 from parties.net import Roster
+from vfl.mpc.arithmetic import Arithmetic
 from vfl.mpc.backends import backend_for
 from vfl.mpc.integers import WHOLE
+from vfl.runtime.hidden_rows import HiddenRows
 from vfl.runtime.loop import EpochTracker, run_epochs
 from vfl.runtime.session import TrainingSession
 from vfl.trees.bins import Tensors
 from vfl.trees.boosting import Data, validation_metrics
 from vfl.trees.objective import LabelledRows
 from vfl.trees.shared.boosting import SharedBooster
-from vfl.trees.shared.gradients import check_weights
+from vfl.trees.shared.candidates import candidates
+from vfl.trees.shared.forest import share_candidates
+from vfl.trees.shared.gradients import Targets, check_weights
+from vfl.trees.shared.hidden_rows import JoinedRows
 from vfl.trees.shared.opening import open_importance, open_splits
 from vfl.trees.shared.shapes import MAX_DEPTH, MAX_PENALTY, MAX_TREES, Outline, Shapes, agree_shapes
 from vfl.trees.terms import BoostTerms
@@ -66,6 +74,11 @@ def train(
 ) -> tuple[Tensors, dict[str, object]]:
     """This party's part of the model, and further keys of its report. Only the active party has `labels`."""
     net, (training, validation) = session.net, labels or (None, None)
+    hidden = (
+        cast(HiddenRows, session.division.common) if session.division and terms.align.hides_rows else None
+    )
+    if training and validation and hidden:
+        training = training.followed_by(validation)
     if training:
         check_weights(training)
     own = Outline(
@@ -73,22 +86,41 @@ def train(
     )
     details: dict[str, object] = {}
     with net.phase("prepare"):
-        shapes = agree_shapes(net, terms, data.training_rows, own)
+        sizes = (
+            (hidden.training, hidden.matching.sizes[net.roster.active]) if hidden else (data.training_rows, 0)
+        )
+        shapes = agree_shapes(net, terms, sizes[0], own, sizes[1])
     session.warn(few_rows(shapes) if training else [])
     with session.stage("train"):
         mpc = backend_for(net.roster).open(net, session.workers, WHOLE)
-        booster = SharedBooster(mpc, shapes, data, training)
+        booster, joined = _booster(session, mpc, shapes, data, training)
         run_epochs(booster, tracker, show)
         forest, gains = booster.forest(), booster.gains
         del booster  # and with it the encrypted candidates
+        tracker.history[-1] |= joined.validate(forest) if joined else {}
         if terms.level.opens_final_weights:
             if importance := open_importance(mpc, shapes, forest, gains):
                 details["importance"] = importance
             forest = open_splits(mpc, forest)
         # The one time that validation predictions are opened.
-        scores = forest.scores(mpc, data.x[data.training_rows :], validation.loss if validation else None)
+        held_out = data.x[len(data.x) if joined else data.training_rows :]
+        scores = forest.scores(mpc, held_out, validation.loss if validation else None)
         mpc.close()
     if validation and scores is not None and len(scores):
         tracker.scores = scores
         tracker.history[-1] |= validation_metrics(validation, scores)
     return forest.tensors(), details
+
+
+def _booster(
+    session: TrainingSession, mpc: Arithmetic, shapes: Shapes, data: Data, labels: LabelledRows | None
+) -> tuple[SharedBooster, JoinedRows | None]:
+    net, x = session.net, data.x if shapes.joined_from else data.x[: shapes.rows]
+    rules, _ = offered = candidates(x, data.columns, shapes.widths[net.roster.holders.index(net.name)])
+    sides = np.hstack([rules.sides(x[s : s + 4096]) for s in range(0, len(x), 4096)]).view(np.uint8)
+    uses = shapes.terms.rounds * (shapes.leaves - 1)
+    if not shapes.joined_from:
+        inputs = share_candidates(mpc, sides, shapes.widths, uses)
+        return SharedBooster(mpc, shapes, offered, inputs, Targets.of(shapes, labels)), None
+    joined = JoinedRows(session, mpc, shapes, sides, labels)
+    return SharedBooster(mpc, shapes, offered, joined.inputs(uses), joined.targets()), joined

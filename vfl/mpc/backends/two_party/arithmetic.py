@@ -152,7 +152,9 @@ class TwoPartyArithmetic(Arithmetic):
         if isinstance(x, Kept):
             chosen, owner = route(rows, inner, columns, ring, exact, x.uses), getattr(x, "owner", None)
             owns, helps = owner in (None, self.net.name), owner != self.net.name
-            words += self._cross.matrices(left, right, ring, chosen, owns, helps, x.sent.setdefault(flip_x, {}))
+            words += self._cross.matrices(
+                left, right, ring, chosen, owns, helps, x.sent.setdefault(flip_x, {})
+            )
         else:
             straight = route(rows, inner, columns, ring, exact)
             if straight.cost <= (turned := route(columns, inner, rows, ring, exact)).cost:

@@ -61,9 +61,8 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
         active, passive = _SHARED_ACTIVE, _SHARED_PASSIVE
     else:
         active, passive = (_OWN[opened], _from_predictions(terms)), _OWN[opened]
-    facts = active_learns(
-        roster, "Validation predictions are opened to it only once, when training ends.", *active
-    )
+    once = ["Validation predictions are opened to it only once, when training ends."]
+    facts = active_learns(roster, *once * (not terms.align.hides_rows), *active)
     if opened == "weights" and not roster.dealer:
         facts += active_learns(roster, "One bit: whether training overflowed, in which case the run stops.")
     if opened != "gradients" and not terms.additive:
@@ -76,10 +75,10 @@ def disclose(terms: NetworkTerms, roster: Roster) -> list[Fact]:
     facts += passives_learn(roster, passive) + limits(*_LIMITS[opened])
     facts += disclose_rule(roster) if level.gradient_receivers else []
     backend = backend_for(roster)
-    return _summary(opened, roster, backend.proviso) + facts + backend.disclose()
+    return _summary(opened, roster, backend.proviso, terms.align.hides_rows) + facts + backend.disclose()
 
 
-def _summary(opened: str, roster: Roster, proviso: str) -> list[Fact]:
+def _summary(opened: str, roster: Roster, proviso: str, hides_rows: bool) -> list[Fact]:
     passives, active = names(roster.passives), f'"{roster.active}"'
     predictions = (
         f"Each prediction tells {active} something of that row's columns, and scoring the row repeatedly "
@@ -103,8 +102,8 @@ def _summary(opened: str, roster: Roster, proviso: str) -> list[Fact]:
         ),
         "nothing": (
             f"No label is shown to {passives}, nor a gradient, a weight or a metric. "
-            "Training shows only which rows have a "
-            "label, the kind of task and the number of classes.",
+            f"Training shows only {'' if hides_rows else 'which rows have a label, '}"
+            "the kind of task and the number of classes.",
             f"{active} is shown no embedding, gradient or weight.",
         ),
     }[opened]

@@ -21,14 +21,15 @@ from parties.errors import DivergedError, InputError
 from parties.net import ACTIVE, PASSIVE, Array, Message
 from vfl.mpc.arithmetic import Computation, Inputs
 from vfl.mpc.backends import backend_for
-from vfl.mpc.fixed import INPUT_BOUND, Shared, Words, join
+from vfl.mpc.fixed import INPUT_BOUND, Shared, Words, encode, join
 from vfl.mpc.functions import exceeds
 from vfl.mpc.precision import FINE
 from vfl.mpc.sgd import Sgd, clamp, half_cosine
 from vfl.networks.modules.model import Arrays, check_finite
 from vfl.networks.protocols.shares.checks import check_opening
-from vfl.networks.protocols.shares.prediction import SharedPredictor
+from vfl.networks.protocols.shares.prediction import SharedPredictor, SharedRows
 from vfl.networks.role import Batch, LevelContext, Role
+from vfl.objectives.losses import Floats, Labels
 from vfl.plan.batches import Plan
 
 GRADIENT = Message("opened_gradient", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint64))
@@ -40,9 +41,10 @@ _OVERFLOWED = (
 )
 _MOST_ROWS = 1 << 30  # no standardised label is larger than the root of their number
 _UNCHECKED = 1 << 16  # weights that wait for their range check
+_SHARED_BITS = 10  # of labels and weights that are shared, and so are rounded only once
 
 
-class _OnShares(Role):
+class OnShares(Role):
     def __init__(self, context: LevelContext, plan: Plan) -> None:
         super().__init__(context)
         heaviest = context.loss.largest_weight * max(1, context.heaviest_row or 1)
@@ -97,33 +99,52 @@ class _OnShares(Role):
     def _pass(
         self, batch: Batch, rows: slice, inputs: Inputs, total: Shared, last: bool
     ) -> tuple[Shared, ...]:
-        mpc, predictor, loss = self.mpc, self.predictor, self.context.loss
-        y, weights = np.zeros((inputs.rows, loss.outputs)), np.zeros((inputs.rows, 1))
-        unit, heaviest = 2.0**-mpc.precision.row_weights, INPUT_BOUND if self._opens else 1
-        if batch.y is not None:
-            # Rows are weighted even by ones: whether classes have weights is the active party's secret.
-            y, weights = loss.targets(labels := batch.y[rows].numpy()), loss.row_weights(labels)[:, None]
-            if batch.weights is not None:
-                weights = weights * batch.weights[rows, None].numpy()
-            weights = (
-                np.floor(weights / self._scale / unit + Stream().uniform(weights.shape)).clip(
-                    0, heaviest / unit
-                )
-                * unit
-            )
+        mpc, predictor = self.mpc, self.predictor
+        y, weights = (
+            self._shared_labels(batch.x[rows])
+            if isinstance(batch.x, SharedRows)
+            else self._labels(batch, rows, inputs.rows)
+        )
         total += predictor.model.gradient(
-            mpc,
-            predictor.weights,
-            inputs.matrices,
-            mpc.constant(y, mpc.precision.gradients, 1 if loss.classes else math.sqrt(_MOST_ROWS)),
-            mpc.constant(weights, mpc.precision.row_weights, heaviest) if self._weighs else None,
-            opened=self._opens,
+            mpc, predictor.weights, inputs.matrices, y, weights if self._weighs else None, opened=self._opens
         )
         if not last:
             return (total,)
         if self._weighs and not self._opens:
             total = mpc.multiply(mpc.constant(self._scale, 0, INPUT_BOUND), total)
         return self.conclude(total, batch)
+
+    @property
+    def _label_bound(self) -> float:
+        return 1 if self.context.loss.classes else math.sqrt(_MOST_ROWS)
+
+    def _rounded(self, labels: Labels, row_weights: Floats | None, bits: int) -> tuple[Floats, Floats]:
+        """Targets and weights. Rows are weighted even by ones: whether classes have weights is a secret."""
+        loss, heaviest = self.context.loss, INPUT_BOUND if self._opens else 1
+        weights = loss.row_weights(labels) * (1 if row_weights is None else row_weights) / self._scale
+        whole = np.floor(weights * 2**bits + Stream().uniform(weights.shape)).clip(0, heaviest << bits)
+        return loss.targets(labels), whole[:, None] / 2**bits
+
+    def _labels(self, batch: Batch, rows: slice, count: int) -> tuple[Shared, Shared]:
+        mpc, bits = self.mpc, self.mpc.precision.row_weights
+        y, weights = np.zeros((count, self.context.loss.outputs)), np.zeros((count, 1))
+        if batch.y is not None:
+            given = None if batch.weights is None else batch.weights[rows].numpy()
+            y, weights = self._rounded(batch.y[rows].numpy(), given, bits)
+        return (
+            mpc.constant(y, mpc.precision.gradients, self._label_bound),
+            mpc.constant(weights, bits, INPUT_BOUND if self._opens else 1),
+        )
+
+    def label_table(self, labels: Labels, row_weights: Floats) -> NDArray[np.uint32]:
+        """What `SharedRows.labels` holds shares of."""
+        y, weights = self._rounded(labels, row_weights, _SHARED_BITS)
+        return encode(np.c_[weights, y], _SHARED_BITS).astype(np.uint32)
+
+    def _shared_labels(self, x: SharedRows) -> tuple[Shared, Shared]:
+        assert x.labels is not None
+        weights, y = np.hsplit(x.labels.astype(np.uint64), [1])
+        return Shared(y, _SHARED_BITS, self._label_bound, 32), Shared(weights, _SHARED_BITS, 1, 32)
 
     def _task(self, batch: int, slices: list[slice], index: int) -> Computation:
         kept = self._inputs.get((batch, index))
@@ -155,7 +176,7 @@ class _OnShares(Role):
         )
 
 
-class OpenGradients(_OnShares):
+class OpenGradients(OnShares):
     """P2 with hidden embeddings: each owner keeps its weights, and steps its own optimiser."""
 
     def conclude(self, total: Shared, batch: Batch) -> tuple[Shared, ...]:
@@ -173,7 +194,7 @@ class OpenGradients(_OnShares):
         return super().predict(x)
 
 
-class _SharedSgd(_OnShares):
+class _SharedSgd(OnShares):
     def __init__(self, context: LevelContext, plan: Plan, momentum: float) -> None:
         super().__init__(context, plan)
         matrices = self.predictor.model.trained_matrices()
