@@ -11,9 +11,13 @@ import psi
 from parties.data.vectors import strings
 from parties.workers import open_workers
 from psi.hidden import match
-from tests.mpc.harness import ALONE, assert_uniform, run, share
+from tests.mpc.harness import ALONE, RESULT, assert_uniform, run, share
 from vfl.mpc import metrics
 from vfl.mpc.backends.two_party import shuffling
+from vfl.mpc.fixed import Kept
+from vfl.mpc.fusion import ALL, FusedModel
+from vfl.mpc.model import SharedModel
+from vfl.plan.shapes import Layer, LayerShapes, ModelShapes
 from vfl.runtime.hidden_rows import shuffle
 
 FORMS = {"a": [(2, np.uint16), (3, np.uint8)], "b": [(1, np.uint32), (0, np.uint16)]}
@@ -143,3 +147,23 @@ def test_no_metric_is_opened_of_a_few_labelled_rows_and_no_auc_of_one_class():
         (z, 0 * y, np.ones(60), 2),
     )
     assert (few, list(enough), one_class) == ({}, ["auc", "accuracy"], {"accuracy": 0.5})
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_gradient_on_shared_rows_is_that_of_numpy(is_fused):
+    random = np.random.default_rng(0)
+    x, y, weights = random.normal(size=(300, 5)), random.normal(size=(300, 1)), random.normal(size=7)
+    bottoms = {name: LayerShapes(n, 1, (Layer("Linear", n, 1, n + 1),)) for name, n in (("a", 2), ("b", 3))}
+    shapes = ModelShapes("regression", 1, bottoms, LayerShapes(1, 1, ()))
+    model = SharedModel(bottoms, [["a", "b"]], shapes.head, shapes.loss)
+    assert FusedModel.suits(model)
+    parts = {ALL: x} if is_fused else {"a": x[:, :2], "b": x[:, 2:]}
+
+    def body(mpc):
+        inputs = {name: Kept(share(mpc, part).words, bound=64, uses=1000) for name, part in parts.items()}
+        used = FusedModel(model, shapes) if is_fused else model
+        found = [used.gradient(mpc, share(mpc, weights), inputs, share(mpc, y), None) for _ in range(2)]
+        return mpc.reveal(RESULT, found[1], "a")
+
+    design = np.c_[x[:, :2], np.ones(300), x[:, 2:], np.ones(300)]
+    np.testing.assert_allclose(run(ALONE, body)["a"][0], (design @ weights - y[:, 0]) @ design, atol=2e-3)

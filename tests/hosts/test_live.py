@@ -123,8 +123,8 @@ def test_a_hidden_model_is_served_from_a_snapshot_that_follows_the_table_up_to_a
     assert sent[0]["p_yes"] == pytest.approx(model.predict(data).set_index("id")["p_yes"][new], abs=1e-4)
     assert sent[1]["p_yes"] > sent[0]["p_yes"] + 0.01
     assert call(served, {"ids": ["customer-0"] * 300})[0] == 503
-    (ledger,) = (tmp_path / "run" / "telco" / "ledgers").glob("*serve*")
-    assert "match_flags" not in ledger.read_text()
+    sent = "".join(path.read_text() for path in (tmp_path / "run" / "telco" / "ledgers").glob("*serve*"))
+    assert ("masked_rows" in sent, "match_flags" in sent) == (True, False)
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from parties.net import ACTIVE, PASSIVE, Array, Message
 from vfl.mpc.arithmetic import Computation, Inputs
 from vfl.mpc.backends import backend_for
 from vfl.mpc.fixed import Kept, Shared, Words, bits_for, encode
+from vfl.mpc.fusion import ALL, FusedModel
 from vfl.mpc.model import LinearWeights, SharedModel
 from vfl.mpc.precision import FINE, Precision
 from vfl.networks.modules.feeding import Features, as_batch, run
@@ -78,6 +79,7 @@ class SharedPredictor(Predictor):
             zip(blocks, linears, strict=True)
         )
         self._clipped = False
+        self._fused = FusedModel(self.model, shapes) if FusedModel.suits(self.model) else None
         self.mpc = backend_for(roster).open(self.net, context.workers, precision)
 
     def predict(self, x: Features) -> Tensor | None:
@@ -97,7 +99,7 @@ class SharedPredictor(Predictor):
         for index, rows in enumerate(slices):
             inputs = self.inputs(x[rows])
             then = (Computation("predict", s.stop - s.start, inputs.number + 1) for s in slices[index + 1 :])
-            compute = partial(self.model.predict, mpc, self.weights, inputs.matrices)
+            compute = partial(self.model_for(inputs).predict, mpc, self.weights, inputs.matrices)
             yield mpc.run(Computation("predict", inputs.rows, inputs.number), compute, next(then, None))
 
     def close(self) -> None:
@@ -120,6 +122,8 @@ class SharedPredictor(Predictor):
             if not bottom.layers:  # these go straight to the head, which masks its whole input
                 absent = np.broadcast_to(np.uint64(0), (len(own), bottom.inputs))
                 inputs.matrices[name] = Shared(own if name == self.net.name else absent, bits, bound)
+        if self._fused and not bottoms:
+            shared = {ALL: np.hstack([shared[name] for name in self.model.bottoms])}
         narrow = [
             Shared(each.astype(np.uint64), bits, self.narrow_bound, 8 * each.itemsize)
             for each in shared.values()
@@ -127,6 +131,9 @@ class SharedPredictor(Predictor):
         for name, wide in zip(shared, self.mpc.widen(*narrow), strict=True):
             inputs.matrices[name] = Kept(wide.words, bits, bound, uses=uses)
         return inputs
+
+    def model_for(self, inputs: Inputs) -> SharedModel | FusedModel:
+        return self._fused if self._fused and ALL in inputs.matrices else self.model
 
     @property
     def narrow_bound(self) -> float:

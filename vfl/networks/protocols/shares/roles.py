@@ -105,7 +105,7 @@ class OnShares(Role):
             if isinstance(batch.x, SharedRows)
             else self._labels(batch, rows, inputs.rows)
         )
-        total += predictor.model.gradient(
+        total += predictor.model_for(inputs).gradient(
             mpc, predictor.weights, inputs.matrices, y, weights if self._weighs else None, opened=self._opens
         )
         if not last:
