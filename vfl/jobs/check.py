@@ -44,6 +44,8 @@ from vfl.trees.bins import Bins, Ints
 from vfl.trees.boosting import check_own_trees, check_sample, few_trees
 from vfl.trees.columns import rarity as tree_rarity
 from vfl.trees.columns import tree_columns, tree_values
+from vfl.trees.shared.cost import memory as shared_memory
+from vfl.trees.shared.shapes import Outline, Shapes
 from vfl.trees.terms import BoostTerms
 
 _BINNED_ROWS = 2_000
@@ -231,15 +233,10 @@ def _forecast(findings: Findings, job: Job) -> None:
     if isinstance(terms, NetworkTerms):
         training = _plan_network(findings, terms, job, parties, rows, usable - rows)
     elif isinstance(terms, BoostTerms):
-        bins = {name: _bins(local, terms) for name, local in parties.items()}
-        outputs = (parties[roster.active].target or Target("binary")).outputs
-        partners = [bins[name] for name in roster.passives]
-        training = cost.boosting(terms, rows, outputs, bins[roster.active], partners)
-        for name in findings.memory:
-            cells = np.concatenate([*bins.values()]) if name == roster.active else bins[name]
-            findings.memory[name] += cost.tree_memory(
-                terms, rows, outputs, cells.sum(), name == roster.active
-            )
+        if terms.level.on_shares:
+            training = _plan_shared_trees(findings, terms, roster, parties, rows, max(0, usable - rows))
+        else:
+            training = _plan_trees(findings, terms, roster, parties, rows)
         findings.notes += few_trees(terms)
         try:
             check_sample(terms, rows)
@@ -251,6 +248,38 @@ def _forecast(findings: Findings, job: Job) -> None:
     aligning = cost.alignment(terms.align, {name: len(local.table) for name, local in parties.items()})
     read = sum(len(local.table) * len(local.table.columns) for local in parties.values())
     findings.estimate = cost.start(terms, len(roster.names), read) + aligning + training * (terms.folds or 1)
+
+
+def _plan_trees(
+    findings: Findings, terms: BoostTerms, roster: Roster, parties: dict[str, Local], rows: int
+) -> cost.Cost:
+    bins = {name: _bins(local, terms) for name, local in parties.items()}
+    outputs = (parties[roster.active].target or Target("binary")).outputs
+    for name in findings.memory:
+        cells = np.concatenate([*bins.values()]) if name == roster.active else bins[name]
+        findings.memory[name] += cost.tree_memory(terms, rows, outputs, cells.sum(), name == roster.active)
+    return cost.boosting(terms, rows, outputs, bins[roster.active], [bins[name] for name in roster.passives])
+
+
+def _plan_shared_trees(
+    findings: Findings,
+    terms: BoostTerms,
+    roster: Roster,
+    parties: dict[str, Local],
+    rows: int,
+    validation: int,
+) -> cost.Cost:
+    columns = tuple(len(tree_columns(local.preprocessor)) for local in parties.values())
+    is_monotone = any(any(local.table.directions.values()) for local in parties.values())
+    target = parties[roster.active].target
+    shapes = Shapes(terms, rows, Outline(columns, is_monotone, len(target.classes) if target else 2))
+    try:
+        shapes.check()
+    except InputError as error:  # where a partner's file is elsewhere, its size is a guess
+        (findings.problems if len(findings.parties) == len(parties) else findings.notes).append(str(error))
+    for name in findings.memory:
+        findings.memory[name] += shared_memory(shapes, roster, name)
+    return cost.shared_boosting(shapes, roster, validation)
 
 
 def _bins(local: Local, terms: BoostTerms) -> Ints:
