@@ -83,3 +83,9 @@ def test_few_rows_with_a_count_are_a_rare_class_to_the_batch_rule():
     wide[1].data = wide[1].data.assign(**{f"c{k}": pooled(200, k + 1)["a0"] for k in range(22)})
     with pytest.warns(UserWarning, match="The rarest class has about"):
         vfl.AggVFL(loss="poisson", epochs=1, validation_fraction=0, baseline=False).fit(wide)
+
+
+def test_times_that_rounding_would_tie_are_refused():
+    frame = pooled()
+    with pytest.raises(vfl.InputError, match="rounding would tie them"):
+        vfl.AggVFL(level="P1", loss="cox").fit(CASES["cox"].parties(frame.assign(days=frame["days"] + 1.7e9)))

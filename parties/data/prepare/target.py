@@ -28,6 +28,7 @@ VERSION = 2  # 1 has one label and the usual loss, and is still written for thos
 TASKS = ("binary", "multiclass", "classification", "regression")
 _ROWS_A_CODE = 3  # on average: values that repeat less are amounts
 _DOTTED = re.compile(r"\d+[.,]\d+")
+_FARTHEST_TIME = 2**14  # times their range; float32 then still tells a thousand of them apart
 _LARGEST = 1e150  # so that squares stay finite
 
 
@@ -112,6 +113,11 @@ class Target:
         if form == "survival":
             if not outcomes.events(table, rows).any():
                 raise InputError(f"{table.source}: no aligned row has the event. Check event_column.")
+            if values[-1] > _FARTHEST_TIME * (values[-1] - values[0]):
+                raise InputError(
+                    f"{table.source}: the times in {quoted(labels.name)} lie so close together, for their "
+                    "size, that rounding would tie them. Count each from the start of its observation."
+                )
             return cls(form, reason)
         if form == "rate" and loss:
             amounts = outcomes.amounts(table, labels, rows, loss["kind"])
