@@ -10,7 +10,7 @@ def disclosure(terms: Terms, parties: int, method: str | None = None, count_only
     method = "ecdh" if count_only else method or terms.method
     if method == "fuzzy":
         return _fuzzy(terms)
-    if count_only:
+    if count_only or terms.hides_rows:
         return [
             "Both parties learn how many IDs each has and how many they share, but not which.",
             "Counts on sets that differ by one ID show whether that ID is shared, so count sparingly.",

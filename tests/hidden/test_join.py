@@ -12,6 +12,7 @@ from parties.data.vectors import strings
 from parties.workers import open_workers
 from psi.hidden import match
 from tests.mpc.harness import ALONE, RESULT, assert_uniform, run, share
+from vfl.bench import join
 from vfl.mpc import metrics
 from vfl.mpc.backends.two_party import shuffling
 from vfl.mpc.fixed import Kept
@@ -167,3 +168,11 @@ def test_a_gradient_on_shared_rows_is_that_of_numpy(is_fused):
 
     design = np.c_[x[:, :2], np.ones(300), x[:, 2:], np.ones(300)]
     np.testing.assert_allclose(run(ALONE, body)["a"][0], (design @ weights - y[:, 0]) @ design, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_the_benchmark_counts_a_switch_for_each_row_and_layer():
+    small, large = join.run([512, 1024], 18, print)
+    switches = 512 * 19 - 256 * 17
+    assert large.bytes - small.bytes == pytest.approx(switches * (36 + 52) + 512 * 75, rel=0.05)
+    assert "1,024 IDs and 18 columns" in join.describe([large])

@@ -17,7 +17,7 @@ from parties.party import ActiveParty, Dealer, Holder, Party, PassiveParty
 from parties.runners.local import LocalRunner
 from vfl.audit import Audit, Scope, examine
 from vfl.audit.attack import AttackError
-from vfl.audit.family import Family, family_of
+from vfl.audit.family import attacks_of, Family, family_of
 from vfl.audit.report.page import page
 from vfl.defenses import Defense, resolve
 from vfl.estimators.base import Estimator
@@ -88,7 +88,7 @@ def examine_levels(
     **scope: Any,
 ) -> Comparison:
     family, parties = family_of(estimator), list(parties)
-    Scope(**scope).check(family.ATTACKS)
+    Scope(**scope).check(attacks_of(family))
     own = estimator.terms().level.name
     known = list(dict.fromkeys([*built_in_levels(), own]))
     result = Comparison(_chosen(known, levels), [], {})

@@ -10,7 +10,7 @@ from parties.errors import InputError
 from vfl.audit.knowledge import Guess, Known
 from vfl.plan.registry import Registry
 
-Secret = Literal["labels", "features", "embeddings", "integrity"]
+Secret = Literal["labels", "features", "embeddings", "integrity", "members"]
 
 
 class AttackError(InputError):

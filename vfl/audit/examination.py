@@ -13,9 +13,9 @@ import pandas as pd
 from parties.data import Target
 from parties.party import Holder, Party
 from parties.runners import Threads
-from vfl.audit import any_model
+from vfl.audit import any_model, members
 from vfl.audit.attack import heading
-from vfl.audit.family import Family, family_of
+from vfl.audit.family import Family, attacks_of, family_of
 from vfl.audit.findings import Finding, Interval, Secret, strongest
 from vfl.audit.intervals import CONFIDENCE, interval, mean_findings, means
 from vfl.audit.scope import Scope
@@ -79,6 +79,7 @@ class Audit:
             "backdoor_success": backdoor and backdoor.score,
             "backdoor_success_floor": backdoor and backdoor.floor,
             "embeddings_read": read and read.rows,
+            "membership_auc": (held := self.strongest("members")) and held.score,
         }
 
     @cached_property
@@ -147,17 +148,18 @@ def _row(finding: Finding) -> dict[str, object]:
 def examine(estimator: Estimator, parties: Iterable[Party], **scope: Any) -> Audit:
     """Trains a copy of the estimator and attacks each party's view. The keywords are those of `Scope`."""
     settings, family, parties = Scope(**scope), family_of(estimator), list(parties)
-    settings.check(family.ATTACKS)
+    settings.check(attacks_of(family))
     runs = [_examine(family, estimator, parties, settings, seed) for seed in range(settings.seeds)]
     return runs[0] if len(runs) == 1 else _mean(runs, _splits(estimator, parties))
 
 
 def _examine(family: Family, estimator: Estimator, parties: list[Party], settings: Scope, seed: int) -> Audit:
     runner = Measured(settings.runner or Threads())
-    own = [attack for attack in settings.own(family.ATTACKS) if not settings.skips(attack.name)]
+    own = [attack for attack in settings.own(attacks_of(family)) if not settings.skips(attack.name)]
     given = settings.knowledge, settings.rows, settings.wanted, settings.progress, own, seed
     trial = Trial(estimator, parties, runner, *given)
-    examined = _with_own_attacks(family.examine(trial), trial)
+    is_hidden = estimator.terms().align.hides_rows
+    examined = _with_own_attacks((members.examine_hidden if is_hidden else family.examine)(trial), trial)
     model = examined.model
     report: dict[str, Any] = copy.deepcopy(model.report_) | runner.report(
         settings.link, sum(model.report_["seconds"].values())
@@ -173,7 +175,7 @@ def _examine(family: Family, estimator: Estimator, parties: list[Party], setting
         level.name,
         roster.active,
         report,
-        examined.findings,
+        examined.findings + members.attack(model, trial),
         disclosure,
         examined.notes + _scored_as(model) + [_PARTIAL] * model.terms_.is_partial(roster),
         settings,
@@ -195,7 +197,7 @@ def _with_own_attacks(examined: Examined, trial: Trial) -> Examined:
     """A user's attacks that the model's own audit did not run get the recorded messages, or a note."""
     findings, model = list(examined.findings), examined.model
     left = [attack for attack in trial.attacks(()) if all(f.attack != heading(attack) for f in findings)]
-    if left and any_model.is_recorded(model):
+    if left and any_model.is_recorded(model) and not model.terms_.align.hides_rows:
         there = {(f.attack, f.attacker, f.victim) for f in findings}
         found = any_model.attack_recorded(model, trial, left)
         findings += [f for f in found if (f.attack, f.attacker, f.victim) not in there]

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from parties.errors import InputError
-from vfl.audit import any_model, networks, trees
+from vfl.audit import any_model, members, networks, trees
 from vfl.audit.trial import Examined, Trial
 from vfl.compat.families import registered_audit
 from vfl.estimators import MODELS
@@ -23,6 +23,11 @@ class Family(Protocol):
 
 
 FAMILIES: dict[str, Family] = {"split": networks, "agg": networks, "boost": trees}
+
+
+def attacks_of(family: Family) -> tuple[str, ...]:
+    """Its own, and the one that suits any model."""
+    return (*family.ATTACKS, members.MEMBERSHIP.name)
 
 
 def family_of(estimator: Estimator) -> Family:

@@ -246,6 +246,14 @@ def _forecast(findings: Findings, job: Job) -> None:
     else:
         return
     aligning = cost.alignment(terms.align, {name: len(local.table) for name, local in parties.items()})
+    if terms.align.hides_rows:
+        each = 4 if isinstance(terms, NetworkTerms) else 2  # bytes for a feature, or for a column's splits
+        widths = {
+            name: each * local.features + 16 * (name == roster.active) for name, local in parties.items()
+        }
+        aligning += cost.hidden_rows(
+            {name: len(local.table) for name, local in parties.items()}, widths, training
+        )
     read = sum(len(local.table) * len(local.table.columns) for local in parties.values())
     findings.estimate = cost.start(terms, len(roster.names), read) + aligning + training * (terms.folds or 1)
 

@@ -94,11 +94,18 @@ def tree_memory(terms: BoostTerms, rows: int, outputs: int, cells: int, active: 
 
 def alignment(terms: psi.Terms, rows: Mapping[str, int]) -> Cost:
     total = sum(rows.values()) * (len(rows) - 1)
-    if terms.method_for(rows) == "ecdh":
+    if terms.method_for(rows, terms.hides_rows) == "ecdh":
         return Cost(200e-6 * total / cores(), 48 * total)
     if terms.method == "fuzzy":
         total *= terms.bands + 40 * (terms.compare == "fields")  # bands, and a row's words and spellings
     return Cost(2e-6 * total, 50 * total)
+
+
+def hidden_rows(rows: Mapping[str, int], row_bytes: Mapping[str, float], training: Cost) -> Cost:
+    """The join, and what training on shared rows costs more: a second upload, and secret weights."""
+    sent = sum(count * math.log2(max(2, count)) * row_bytes[name] for name, count in rows.items())
+    rounds = sum(4 * math.log2(max(2, count)) for count in rows.values())
+    return Cost(2e-8 * sent + training.seconds / 4, sent + training.bytes / 4, rounds)
 
 
 def training(terms: NetworkTerms, roster: Roster, shapes: ModelShapes, plan: Plan, validation: int) -> Cost:

@@ -93,6 +93,8 @@ def divide_own(session: TrainingSession) -> Division:
     except psi.OverlapError as error:
         raise psi.OverlapError(f"{error} {table.id_hint()}") from None
     rows = HiddenRows(table, matching, terms.validation_fraction)
+    if session.spec.record:
+        session.kept["matching"] = matching
     if rows.training < 2:
         raise InputError(f"Only {rows.common} IDs are common, which leaves too few to train on. Bring more.")
     everyone = np.arange(len(rows))

@@ -171,6 +171,10 @@ def divided_rows(session: TrainingSession) -> Division:
             columns = [table.origin.header.names[position] for position in table.origin.id_positions]
             ids = [column.take(to_arrow(common.places())) for column in table.id_text]
             session.links = links_table(columns, ids, common.alignment.strengths)
+        holders, rows = common.holders(np.arange(len(common))), np.arange(len(common))
+        session.kept["aligned_with"] = {
+            name: common.held_places(rows[holders.get(name, slice(None))]) for name in net.roster.holders
+        }
         net.notify(Progress("Preparing"))
         with net.phase("prepare"):
             session.division = divide(net, table, common, terms, session.spec.split)

@@ -13,8 +13,15 @@ SECRETS: dict[Secret, str] = {
     "features": "Features",
     "embeddings": "Single rows",
     "integrity": "Backdoor",
+    "members": "Customers",
 }
-SCALES: dict[Secret, str] = {"labels": "AUC", "features": "R²", "embeddings": "R²", "integrity": "success"}
+SCALES: dict[Secret, str] = {
+    "labels": "AUC",
+    "features": "R²",
+    "embeddings": "R²",
+    "integrity": "success",
+    "members": "AUC",
+}
 NOT_TRIED, NOT_RUN, INTERVAL = "not tried", "not run", f"{CONFIDENCE:.0%} interval"
 NO_LEVEL_STOPS = (
     "No level stops a backdoor. One that scores low in a short run can still take in a longer one."
