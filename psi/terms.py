@@ -17,7 +17,7 @@ MAX_IDS = 100_000_000
 MAX_FUZZY_ROWS = 250_000
 MAX_HIDDEN_IDS = 4_000_000
 ECDH_UP_TO = 400  # IDs in all; beyond this the fixed cost of oblivious transfer has paid for itself
-VOLE_FROM = 100_000  # IDs of the party that asks; from here VOLE saves twice the bytes of its set-up
+VOLE_FROM = 100_000  # IDs of the party that asks; from here VOLE saves well more than its set-up's 4 MB
 
 Index = NDArray[np.int64]
 

@@ -100,8 +100,9 @@ def _hash(offsets: Words, size: int, first: int, source: Callable[[], Blocks] | 
 class _End(ABC):
     """What both ends do alike. A round's trees are grown only as their transfers are taken."""
 
-    def __init__(self, peer: Channel, workers: Workers, base: Blocks) -> None:
+    def __init__(self, peer: Channel, workers: Workers, base: Blocks, later: Lpn | None) -> None:
         self._peer, self._workers, self._taken = peer, workers, 0
+        self._later = later or LATER  # the sizes of every round but the first
         self._spare = base[:0]  # grown, and not yet taken
         self._begin(FIRST, base)
 
@@ -113,7 +114,7 @@ class _End(ABC):
         seed, nodes, holes = self._plant(lpn, base[lpn.length : lpn.spent].reshape(lpn.trees, lpn.depth, 2))
         self._grow = partial(_expand, derive("silent code", seed.tobytes())[:16], base[: lpn.length])
         trees = _Trees(lpn.depth, 0, _tree_keys(seed, lpn.trees), nodes, holes)
-        usable = lpn.trees + (-LATER.spent >> lpn.depth)
+        usable = lpn.trees + (-self._later.spent >> lpn.depth)
         self._trees, self._reserved = trees.part(0, usable), trees.part(usable, lpn.trees)
 
     def _sources(self, count: int) -> list[tuple[int, Callable[[], Blocks] | Blocks]]:
@@ -126,7 +127,7 @@ class _End(ABC):
             if not (count := count - len(taken)):
                 return pieces
             if not len(self._trees.keys):
-                self._begin(LATER, self._grow(self._reserved))
+                self._begin(self._later, self._grow(self._reserved))
             trees, depth = self._trees, self._trees.depth
             whole = min(min(count, _TASK) >> depth, len(trees.keys))
             some, self._trees = trees.part(0, whole or 1), trees.part(whole or 1, len(trees.keys))
@@ -150,9 +151,9 @@ class _End(ABC):
 class SilentSender(_End):
     """The end with two pads a transfer. Making one runs IKNP with the peer's `SilentReceiver`."""
 
-    def __init__(self, peer: Channel, workers: Workers) -> None:
+    def __init__(self, peer: Channel, workers: Workers, later: Lpn | None = None) -> None:
         self._delta, base = extension.start_sending(peer, FIRST.spent)
-        super().__init__(peer, workers, base)
+        super().__init__(peer, workers, base, later)
 
     def take(self, count: int, size: int) -> tuple[Octets, Octets]:
         """Two random pads of `size` bytes for each of `count` transfers."""
@@ -171,8 +172,8 @@ class SilentSender(_End):
 class SilentReceiver(_End):
     """The end with a choice a transfer. Making one runs IKNP with the peer's `SilentSender`."""
 
-    def __init__(self, peer: Channel, workers: Workers) -> None:
-        super().__init__(peer, workers, extension.start_receiving(peer, FIRST.spent))
+    def __init__(self, peer: Channel, workers: Workers, later: Lpn | None = None) -> None:
+        super().__init__(peer, workers, extension.start_receiving(peer, FIRST.spent), later)
 
     def take(self, count: int, size: int) -> tuple[Octets, Octets]:
         """A random choice, 0 or 1, for each of `count` transfers, and the sender's pad of that number."""

@@ -29,7 +29,7 @@ from parties.crypto import field
 from parties.crypto.randomness import Stream, derive
 from parties.crypto.symmetric import Blocks, Words
 from parties.net import ACTIVE, PASSIVE, Array, Channel, Message
-from parties.ot import expansion
+from parties.ot import expansion, silent
 from parties.ot.silent import Lpn, SilentReceiver, SilentSender
 from parties.workers import Workers
 
@@ -38,7 +38,8 @@ LEVELS = Message("vole_levels", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uin
 TOTALS = Message("vole_totals", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uint64))
 
 # From emp-ot's analysis of recent attacks on regular LPN, which rates it at 148 bits over this field. A
-# round that stops short shows a part of the same instance.
+# round that stops short shows a part of the same instance. Ferret keeps to its first sizes here: its
+# later ones would save 1 MB, but their secret does not fit in a core's cache.
 LPN = Lpn(1 << 16, 2400, 9)
 
 _TASK = 128  # trees that a worker sums at once
@@ -93,7 +94,7 @@ class Piece:
 
 def send(peer: Channel, workers: Workers, count: int, size: int) -> tuple[Words, Iterator[Piece]]:
     """Δ, and the sender's `count` pieces of `size` correlations each."""
-    transfers, stream = _Sender(peer, workers), Stream()
+    transfers, stream = _Sender(peer, workers, silent.FIRST), Stream()
     base, seed, pieces = transfers.base(), stream.words(2), []
     peer.send(SEED, seed)
     for each in _rounds(seed, count, size):
@@ -111,7 +112,7 @@ def send(peer: Channel, workers: Workers, count: int, size: int) -> tuple[Words,
 
 def receive(peer: Channel, workers: Workers, count: int, size: int) -> Iterator[Piece]:
     """The receiver's pieces, for the peer's `send`. Nothing is read from the peer once this has returned."""
-    transfers = _Receiver(peer, workers)
+    transfers = _Receiver(peer, workers, silent.FIRST)
     base, rounds = transfers.base(), []
     for each in _rounds(peer.recv(SEED, 2), count, size):
         choices, pads = transfers.take(each.count * LPN.depth, 16)

@@ -17,5 +17,4 @@ def backend(request, monkeypatch):
 def short_rounds(monkeypatch):
     """Sizes with no security, at which VOLE starts at once and a round gives 1,152 correlations."""
     monkeypatch.setattr(silent, "FIRST", silent.Lpn(1 << 8, 50, 7))
-    monkeypatch.setattr(silent, "LATER", silent.Lpn(1 << 8, 50, 8))
     monkeypatch.setattr(vole, "LPN", silent.Lpn(1 << 6, 40, 5))

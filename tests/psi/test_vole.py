@@ -73,7 +73,7 @@ def test_a_piece_must_fit_a_round(short_rounds):
 
 
 @pytest.mark.skipif(field.kernel is None, reason="slow without the C kernel")
-def test_two_rounds_at_the_analysed_sizes_send_under_three_bytes_a_correlation():
+def test_two_rounds_at_the_analysed_sizes_send_under_four_bytes_a_correlation():
     assert str(vole.LPN) == "(1228800, 65536, 2400)"
     delta, sent, received, view = correlate(64, 22_206)  # as for 2²⁰ IDs
     for number in (0, 50, 51, 63):
@@ -81,8 +81,9 @@ def test_two_rounds_at_the_analysed_sizes_send_under_three_bytes_a_correlation()
         assert np.array_equal(w ^ v, field.scale(delta, u))
     assert_uniform([u], "u")
     assert_uniform(view.received("vole_levels") + view.received("vole_totals"), "trees")
+    assert {trees.shape for trees in view.received("silent_trees")} == {(2400, 9, 2)}
     assert [len(totals) for totals in view.received("vole_totals")] == [133 + 51 * 44, 13 * 44]
-    assert sum(record.size for record in view.records) < 3 * 64 * 22_206
+    assert sum(record.size for record in view.records) < 4 * 64 * 22_206
 
 
 @pytest.mark.skipif(field.kernel is None, reason="slow without the C kernel")
@@ -93,7 +94,7 @@ def test_auto_aligns_large_sets_by_vole_in_fewer_bytes():
     assert common(sets, auto) == common(sets, ot)
     assert set(common(sets, auto)) == set(sets["a"][-500:])
     lean, wide = (sum(record.size for record in each["a"].view.records) for each in (auto, ot))
-    assert lean < 0.7 * wide
+    assert lean < 0.8 * wide
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,12 @@ def test_the_batch_rule_counts_the_rows_that_a_partner_holds():
     assert fit(tables=few, level="P2", epochs=1).report_["batch_size"] == 480
 
 
+def test_a_warm_start_is_warned_of_its_validation_rows():
+    assert any(
+        "draws other validation rows" in text for text in fit(fitting={"init": fit()}).report_["warnings"]
+    )
+
+
 def test_repeated_ids_and_folds():
     tables = TABLES | {"bank": pd.concat([TABLES["bank"], TABLES["bank"][:100]], ignore_index=True)}
     model = fit(tables=tables, options={"bank": {"duplicates": "keep"}}, folds=2, epochs=20)
@@ -219,3 +225,11 @@ def test_partners_are_valued_on_the_rows_that_all_hold():
         for key in ("any", "all")
     )
     assert found == common
+
+
+def test_a_class_that_is_rare_among_one_partners_rows_gets_a_warning():
+    tables = frames(1600, parties=3, columns=30)
+    yes = tables["bank"]["id"][tables["bank"]["y"] == "yes"]
+    tables["telco"] = tables["telco"][~tables["telco"]["id"].isin(yes[2:])]
+    model = fit(tables=tables, level="P2", epochs=1, standard_errors=False)
+    assert [text for text in model.report_["warnings"] if "rarest class" in text and '"telco"' in text]

@@ -180,6 +180,9 @@ def test_above_p1_each_row_passes_a_frozen_encoder_once(tmp_path, level):
     model.save(tmp_path)
     loaded = vfl.load(tmp_path, modules={"lab": bottom()})
     np.testing.assert_allclose(scores(loaded, FLOATS), scores(model, FLOATS), atol=1e-4)
+    if level == "P2":
+        with pytest.raises(vfl.InputError, match="other frozen layers"):
+            scores(vfl.load(tmp_path, modules={"lab": nn.Sequential(nn.Linear(3, 3), *bottom()[1:])}), FLOATS)
 
 
 def test_at_p2_prepared_features_pass_a_frozen_encoder_once_and_train_as_at_p1():

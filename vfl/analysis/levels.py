@@ -17,7 +17,7 @@ from parties.party import ActiveParty, Dealer, Holder, Party, PassiveParty
 from parties.runners.local import LocalRunner
 from vfl.audit import Audit, Scope, examine
 from vfl.audit.attack import AttackError
-from vfl.audit.family import attacks_of, Family, family_of
+from vfl.audit.family import Family, attacks_of, family_of
 from vfl.audit.report.page import page
 from vfl.defenses import Defense, resolve
 from vfl.estimators.base import Estimator

@@ -33,6 +33,7 @@ CASES = ((1, 1), (1, 8), (1000, 1), (1000, 8))  # IDs in a request, and clients 
 _TURNS = 5  # empty and real requests alternate, so that a busy moment slows both
 _EMPTY = b'{"ids":[]}'
 _GENERATED_ROWS, _NEWCOMERS = 3000, 5000
+_TAGGED = 5000  # IDs a second. A visible service lists its other IDs at first, which would slow it.
 _GENERATED_JOB = """\
 [job]
 epochs = 1
@@ -112,6 +113,38 @@ def run(
     )
 
 
+def compare_hidden(rows: int, tls: bool, seconds: float, say: Say, latency_ms: float) -> dict[str, Any]:
+    """One ID at P4 against a partner's `rows`, with reveal = "ids" and then "count"."""
+    found: dict[str, Any] = {"rows": rows}
+    for reveal in ("ids", "count"):
+        with tempfile.TemporaryDirectory(prefix="vfl-bench-") as scratch, without_notices():
+            _generate(folder := Path(scratch))
+            job = read_job(folder / "job.toml")
+            say(f'Training with reveal = "{reveal}"...')
+            model = job.estimator().set_params(level="P4", align={"reveal": reveal})
+            model.fit(job.parties(), out=folder / "run", progress=False)
+            _generate(folder, rows)
+            files, began = {name: folder / f"{name}.csv" for name in job.roster.holders}, time.perf_counter()
+            with serving(job.roster, files, folder, tls or latency_ms > 0, latency_ms) as url:
+                start = time.perf_counter() - began
+                bodies = _bodies([f"C{row:06d}" for row in range(_GENERATED_ROWS)], 1)
+                time.sleep(rows / _TAGGED * (reveal == "ids"))
+                found[reveal] = {"start_seconds": start, **vars(_measure(url, cycle(bodies), 1, 1, seconds))}
+    return found | {"ratio": found["count"]["median_ms"] / found["ids"]["median_ms"]}
+
+
+def describe_hidden(found: dict[str, Any]) -> str:
+    lines = [
+        f'reveal = "{reveal}": ready in {each["start_seconds"]:.1f} s, '
+        f"and one ID in {each['median_ms']:.1f} ms"
+        for reveal in ("ids", "count")
+        for each in [found[reveal]]
+    ]
+    return "\n".join(
+        [*lines, f"Against {found['rows']:,} rows, a hidden ID takes {found['ratio']:.2f} times as long."]
+    )
+
+
 def table(result: Result) -> str:
     links = "mutual TLS on loopback" if result.links == "tls" else "one machine"
     links += f", with a round trip of {result.latency_ms:g} ms" * bool(result.latency_ms)
@@ -132,15 +165,17 @@ def table(result: Result) -> str:
     return "\n".join(lines)
 
 
-def _generate(folder: Path) -> list[bytes]:
+def _generate(folder: Path, partner_rows: int = _GENERATED_ROWS + _NEWCOMERS) -> list[bytes]:
     """Writes a job. Returns a request for each person whom the active party's file lacks."""
-    x = np.random.default_rng(0).normal(size=(_GENERATED_ROWS + _NEWCOMERS, 20)).round(3)
+    x = np.random.default_rng(0).normal(size=(partner_rows, 20)).round(3)
     rows = pd.DataFrame(x).add_prefix("x").assign(id=[f"C{row:06d}" for row in range(len(x))])
     own = rows.iloc[:, 12:]
     write_csv(own.assign(label=x[:, 0] + x[:, 19] > 0)[:_GENERATED_ROWS], folder / "bank.csv")
     write_csv(rows.iloc[:, :12].assign(id=rows["id"]), folder / "telco.csv")
     (folder / "job.toml").write_text(_GENERATED_JOB)
-    return [json.dumps({"rows": [row]}).encode() for row in own[_GENERATED_ROWS:].to_dict("records")]
+    return [
+        json.dumps({"rows": [row]}).encode() for row in own[_GENERATED_ROWS:][:_NEWCOMERS].to_dict("records")
+    ]
 
 
 def _matched_ids(url: str, model: Estimator, active: Holder) -> list[Any]:

@@ -94,8 +94,15 @@ def tree_memory(terms: BoostTerms, rows: int, outputs: int, cells: int, active: 
 
 def alignment(terms: psi.Terms, rows: Mapping[str, int]) -> Cost:
     total = sum(rows.values()) * (len(rows) - 1)
-    if terms.method_for(rows, terms.hides_rows) == "ecdh":
+    method = terms.method_for(rows, terms.hides_rows)
+    if method == "ecdh":
         return Cost(200e-6 * total / cores(), 48 * total)
+    if method == "vole":
+        active, *others = rows.values()
+        # The asker sends a table; the other sends tags or, of three or more, gets the common IDs for a table.
+        pairs = [sorted(rows.values())] if len(others) == 1 else [[active, other] for other in others]
+        sent = sum(4.2e6 + 23 * asks + (11 if len(others) == 1 else 30) * answers for asks, answers in pairs)
+        return Cost(0.3 * len(others) + 1e-6 * total, sent)
     if terms.method == "fuzzy":
         total *= terms.bands + 40 * (terms.compare == "fields")  # bands, and a row's words and spellings
     return Cost(2e-6 * total, 50 * total)

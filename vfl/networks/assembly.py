@@ -251,7 +251,11 @@ def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[
     net, terms, y = stage.net, stage.terms, stage.data.y
     if not (net.is_active or terms.level.on_shares):
         return []
-    classes = [] if y is None else stage.loss.class_counts(y.numpy())
+    held = stage.rows.common.holders(stage.rows.train)
+    classes = {
+        name: [] if y is None else stage.loss.class_counts(y.numpy()[held.get(name, slice(None))])
+        for name in net.roster.holders
+    }
     weights = None if stage.data.weights is None else stage.data.weights.numpy()
     each = counted_weights(stage.rows.common, stage.rows.train, weights)
     plans = {name: _as_counted(stage, plan, each.get(name, weights)) for name in net.roster.holders}
@@ -261,7 +265,7 @@ def _apply_batch_rule(stage: Prepared, shapes: ModelShapes, plan: Plan) -> list[
         if name != net.name
         and (
             text := exposures(
-                terms, net.roster, shapes, counted, classes, stage.session.settled.opened_counts
+                terms, net.roster, shapes, counted, classes[name], stage.session.settled.opened_counts
             ).get(name)
         )
     ]

@@ -73,6 +73,10 @@ def stored_model(terms: NetworkTerms, part: PartyModel, modules: Modules) -> tup
         bottom = rebuild(part.model["bottom"])
     elif preprocessor.untouched:  # its lazy layers take their sizes from the weights, unless those are shares
         encoder, layers = split_frozen(clone(_given(modules, part.name)))
+        if terms.level.encrypts_gradients and len(layers) != len(shapes.bottoms[part.name].layers):
+            raise InputError(
+                f'The module for "{part.name}" has other frozen layers than in training. Freeze the same.'
+            )
         if terms.level.on_shares:
             layers = list(_built(nn.Sequential(*layers), part.name, shapes.bottoms[part.name].inputs))
         bottom = nn.Sequential(*rebuild(part.model["encoder"]), *encoder, *layers)

@@ -33,6 +33,11 @@ from vfl.runtime.rowset import Indices, PartialRows
 
 SLOTS = Message("row_slots", ACTIVE, PASSIVE, Array(np.int64))  # the number of all rows comes first
 
+REDRAWN = (
+    'Under partners = "any", any change in the IDs or labels draws other validation rows, and init may have '
+    "been trained on them. Set validation_column."
+)
+
 
 def check(terms: Terms, roster: Roster) -> None:
     if terms.is_partial(roster) and terms.level.on_shares:

@@ -179,6 +179,8 @@ def divided_rows(session: TrainingSession) -> Division:
         with net.phase("prepare"):
             session.division = divide(net, table, common, terms, session.spec.split)
         session.facts += disclose_division(net.roster, session.division.told, common.has_repeats)
+        is_redrawn = terms.is_partial(net.roster) and not session.division.told.is_chosen
+        session.warn([partial.REDRAWN] * bool(net.is_active and session.spec.init and is_redrawn))
     return session.division
 
 

@@ -27,8 +27,8 @@ def disclose(terms: BoostTerms, roster: Roster, method: str | None = None) -> Di
 
 def _facts(terms: BoostTerms, roster: Roster) -> list[Fact]:
     shared = (
-        "The agreed terms, the number of classes if there are more than two, the rows that each tree "
-        "samples, and how long each step takes."
+        "The agreed terms, the number of classes if there are more than two, or of labels, the rows that "
+        "each tree samples, and how long each step takes."
     )
     facts = [Fact(EVERYONE, shared), *_summary(terms, roster), *active_learns(roster, *_ACTIVE)]
     return facts + passives_learn(roster, *_passive(terms, roster)) + limits(*_limits(terms))

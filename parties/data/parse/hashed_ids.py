@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from parties.crypto.sorting import sort
 from parties.crypto.symmetric import Blocks, hash_slices
 from parties.data.vectors import TEXT, Positions, Rows, offsets, to_numpy
 
@@ -36,7 +37,7 @@ class HashedIds:
 
     def suspects(self) -> Positions:
         """The digests that share a first word with another: every repeated ID, and next to nothing else."""
-        first = np.sort(self.digests[:, 0])
+        sort(first := self.digests[:, 0].copy())
         repeated = first[1:][first[1:] == first[:-1]]
         return (
             np.flatnonzero(np.isin(self.digests[:, 0], repeated)) if len(repeated) else np.empty(0, np.int64)
