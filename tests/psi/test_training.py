@@ -1,4 +1,4 @@
-"""Fuzzy linkage and clusters, through `fit` and `predict`."""
+"""Fuzzy linkage, VOLE and clusters, through `fit` and `predict`."""
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,17 @@ def test_fuzzy_linkage_trains_and_predicts(top_k, tmp_path):
     scores = vfl.load(tmp_path / "run").predict(new)
     assert scores["status"].tolist() == ["unmatched"] * 10 + ["ok"] * 90
     assert np.mean(scores["prediction"][10:].astype(str) == new["bank"]["y"][10:].astype(str)) > 0.85
+
+
+def test_a_model_aligned_by_vole_is_the_one_aligned_by_ot(short_rounds, tmp_path):
+    tables = frames(rows=120, columns=2)
+
+    def scores(method):
+        model = vfl.SplitVFL(level="P1", baseline=False, random_state=0, align={"method": method})
+        model.fit(parties_of(tables), out=tmp_path / method)
+        return vfl.load(tmp_path / method).predict(tables)
+
+    pd.testing.assert_frame_equal(scores("vole"), scores("ot"), check_exact=True)
 
 
 @pytest.mark.slow
