@@ -105,6 +105,11 @@ def test_evaluate_and_importance_give_what_the_level_opens(tmp_path):
     parties = parties_of(mixed(300)) + DEALER
     opened, shared = (boost(level, baseline=True).fit(parties) for level in ("P3", "P4"))
     assert opened.metrics_ == shared.metrics_
+    few = boost("P3", epochs=2, max_depth=5).fit(parties_of(frames(70)) + DEALER)
+    assert [
+        "opens up to 62 splits" in str(few.report_["warnings"]),
+        "opens up" in str(opened.report_["warnings"]),
+    ] == [True, False]
     assert (
         opened.column_importance_.groupby("party")["splits"].sum().to_dict()
         == opened.importance_["splits"].to_dict()
@@ -128,6 +133,7 @@ def test_evaluate_and_importance_give_what_the_level_opens(tmp_path):
     [
         ({"early_stopping": True}, "opens no loss"),
         ({"goss": True}, "tell of the labels"),
+        ({"loss": "focal"}, "loss focal"),
         ({"max_depth": 9}, "max_depth can be 8"),
         ({"l2": 1e6}, "l2 can be"),
         ({"level": vfl.levels.P4(momentum=0.5)}, "momentum"),
