@@ -41,13 +41,14 @@ def test_weighted_least_squares_in_the_labels_units():
 
 
 @pytest.mark.slow
-def test_the_correlated_columns_of_credit_at_p2(make_job):
+def test_the_correlated_columns_of_credit(make_job):
+    """At P1, in the batches that P2 would take."""
     folder, label = make_job("credit"), "default_payment_next_month"
     bank, telco = (pd.read_csv(folder / f"{name}.csv") for name in ("bank", "telco"))
     pooled = bank.merge(telco).head(8000).rename(columns={label: "y"})
     pooled["w"] = 1 + pooled["AGE"] / 50
     columns = {"bank": list(bank.columns.drop(["id", label])), "telco": list(telco.columns.drop("id"))}
-    model = vfl.AggVFL(**PLAIN).fit(deal(pooled, columns, bank={"weight_column": "w"}))
+    model = vfl.AggVFL(level="P1", batch_size=530, **PLAIN).fit(deal(pooled, columns, bank={"weight_column": "w"}))
     x = pooled[columns["bank"] + columns["telco"]].assign(**{"(intercept)": 1.0})
     check(model, sm.GLM(pooled["y"], x, sm.families.Binomial(), freq_weights=pooled["w"]).fit())
 

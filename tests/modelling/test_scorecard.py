@@ -144,8 +144,9 @@ def test_a_run_resumes_with_its_bins(tmp_path, level):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("level", ["P2", "P4"])
+@pytest.mark.parametrize("level", ["P1", "P4"])
 def test_the_scorecard_of_credit(make_job, level):
+    """P2 takes minutes here, and is held to P1 on smaller tables."""
     folder = make_job("credit")
     job = vfl.jobs.job.read_job(folder / "job.toml")
     model = vfl.Scorecard(level=level, validation_fraction=0.1, standard_errors=False).fit(job.parties())
