@@ -12,10 +12,14 @@ from torch import nn
 
 import vfl
 from psi.hidden import match
-from tests.tables import frames, parties_of
+from tests.tables import frames, parties_of, write_job
+from vfl.estimators.fitted import NewRows
 from vfl.jobs.job import read_job
+from vfl.jobs.report import summary
+from vfl.jobs.scoring import deploy
 from vfl.plan.events import Epoch
 from vfl.runtime import hidden_rows
+from vfl.serving.service import _reload
 
 HIDDEN = {"align": {"reveal": "count"}, "level": "P4"}
 TREES = {"epochs": 3, "max_depth": 2, "learning_rate": 0.7, "max_bins": 6}
@@ -214,3 +218,30 @@ def test_credit_with_hidden_members(make_job):
     tests = {name: job.path.with_name(f"{name}_test.csv") for name in ("bank", "telco")}
     rows = visible(model).predict(tests).merge(pd.read_csv(job.path.with_name("truth.csv"))).dropna()
     assert roc_auc_score(rows.iloc[:, -1], rows["p_1"]) >= 0.762
+
+
+def test_steps_keep_their_length_where_only_common_rows_have_labels():
+    data = tables("regression")
+    strangers = pd.concat([data["bank"].assign(id=f"{k}" + data["bank"]["id"], y=np.nan) for k in range(3)])
+    model = vfl.AggVFL(**HIDDEN, baseline=False)
+    assert model.fit(parties_of(data | {"bank": pd.concat([data["bank"], strangers])})).metrics_["rmse"] < 25
+
+
+@slow
+def test_an_error_too_small_to_measure_is_not_given_as_zero():
+    data = tables("regression")
+    data["bank"].iloc[1, -1] = 1e7  # in a row that is not common
+    model = vfl.SecureBoost(**HIDDEN, **TREES | {"epochs": 1}, baseline=False).fit(parties_of(data))
+    assert model.metrics_ == {}
+    assert any("too small to measure" in text for text in model.report_["warnings"])
+
+
+def test_a_job_or_a_service_that_hides_rows_takes_no_model_that_shows_them(tmp_path):
+    path = write_job(tmp_path, tables(), 'level = "P4"\n[align]\nreveal = "count"')
+    model = vfl.AggVFL(level="P1", epochs=1).fit(parties_of(tables()), out=tmp_path / "run")
+    files = [f"{name}={tmp_path / name}.csv" for name in model.parts_]
+    with pytest.raises(vfl.InputError, match="trained without it"):
+        deploy(tmp_path / "run", files, read_job(path), None)
+    with pytest.raises(vfl.InputError, match="would show who is asked about"):
+        _reload(tmp_path / "run", "bank", NewRows(tmp_path / "bank.csv", {}), False, model.roster_, True)
+    assert "alone, on all its own rows" in summary(model.report_ | {"reveal": "count"}, "bank")

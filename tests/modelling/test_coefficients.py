@@ -48,7 +48,9 @@ def test_the_correlated_columns_of_credit(make_job):
     pooled = bank.merge(telco).head(8000).rename(columns={label: "y"})
     pooled["w"] = 1 + pooled["AGE"] / 50
     columns = {"bank": list(bank.columns.drop(["id", label])), "telco": list(telco.columns.drop("id"))}
-    model = vfl.AggVFL(level="P1", batch_size=530, **PLAIN).fit(deal(pooled, columns, bank={"weight_column": "w"}))
+    model = vfl.AggVFL(level="P1", batch_size=530, **PLAIN).fit(
+        deal(pooled, columns, bank={"weight_column": "w"})
+    )
     x = pooled[columns["bank"] + columns["telco"]].assign(**{"(intercept)": 1.0})
     check(model, sm.GLM(pooled["y"], x, sm.families.Binomial(), freq_weights=pooled["w"]).fit())
 

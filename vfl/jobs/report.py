@@ -22,8 +22,9 @@ def summary(report: Mapping[str, Any], active: str) -> str:
     if "task_reason" in report:
         lines.append(f"  task: {report['task']}, since {report['task_reason']}")
     baseline, who = report["baseline"], report.get("baseline_of", f'"{active}"')
+    rows = ", on all its own rows" * (report.get("reveal") == "count")
     for key, value in report["metrics"].items():
-        alone = f", against {_figure(baseline[key])} for {who} alone" if key in baseline else ""
+        alone = f", against {_figure(baseline[key])} for {who} alone{rows}" if key in baseline else ""
         lines.append(f"  validation {TITLES.get(key, key)}: {_figure(value)}{alone}")
     for key, values in report.get("cross_validation", {}).items():
         lines.append(f"  {TITLES.get(key, key)} of each fold: {', '.join(map(_figure, values))}")

@@ -49,6 +49,12 @@ def deploy(folder: Path, data: Sequence[str], job: Job | None, only: str | None)
         raise InputError(f"With --as {only}, give that party's file and no other: --data {only}=FILE.")
     if job and only:
         model = model.trained_by(job.roster)
+    is_hidden = all(each.terms_.align.hides_rows for each in (model, *model.staged_))
+    if job and job.settings.get("align", {}).get("reveal") == "count" and not is_hidden:
+        raise InputError(
+            f'{job.path} has reveal = "count", and a model in {folder} was trained without it, so '
+            "scoring would show who is asked about. Train with this job into a new folder, or remove it."
+        )
     keys = {name: job.own_keys(name) for name in files if job and name in job.sections}
     parties = {name: NewRows(file, keys.get(name, {})) for name, file in files.items()}
     model.requests(parties)  # wrong names and keys are refused before any link is made

@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vfl.mpc import metrics
+from vfl.mpc.arithmetic import Arithmetic
 from vfl.mpc.fixed import Shared, join
+from vfl.mpc.integers import divide, fit, known, plus
 from vfl.networks import learner
 from vfl.networks.learner import TrainingData
 from vfl.networks.protocols.shares.prediction import SharedRows
@@ -17,6 +20,8 @@ from vfl.objectives.losses import Floats, Labels
 from vfl.plan.batches import Plan
 from vfl.runtime import hidden_rows
 from vfl.runtime.loop import EpochTracker
+
+_FACTOR_BITS = 12
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,21 @@ def labelled(stage: Prepared) -> tuple[Labels, Floats] | None:
         (rows.y_train, rows.y_validation), (rows.weights, rows.validation_weights)
     )
     return y, weights * len(rows.common) / weights.sum()
+
+
+def _lightened(mpc: Arithmetic, labels: NDArray[np.uint32], expected: float) -> NDArray[np.uint32]:
+    """Scales the weights down where they add up to more than the active party `expected`.
+
+    They do where the common rows hold most of the labels, and every step would then be too long.
+    """
+    heaviest = (1 << 11) - 1
+    (weights,) = fit(mpc, len(labels) * heaviest, Shared(labels[:, :1].astype(np.uint64), 0, heaviest, 32))
+    total = plus(mpc, weights.like(weights.words.sum(keepdims=True)), 1)
+    wanted = known(mpc, [[round(expected * 2**_FACTOR_BITS)]], total.bound * 2**_FACTOR_BITS)
+    factor = divide(mpc, wanted, total, _FACTOR_BITS, 2**_FACTOR_BITS)
+    product = mpc.multiply(weights, factor, heaviest << _FACTOR_BITS)
+    (scaled,) = mpc.widen(mpc.truncate(replace(product, bits=_FACTOR_BITS, bound=heaviest), 0))
+    return np.c_[scaled.words.astype(np.uint32), labels[:, 1:]]
 
 
 def train(stage: Built, tracker: EpochTracker) -> None:
@@ -54,6 +74,9 @@ def train(stage: Built, tracker: EpochTracker) -> None:
 
     joined = hidden_rows.join(session, role.mpc, forms, tables)
     _, labels, answers = joined[net.roster.active]
+    count = stage.plan.rows
+    mean = 0.0 if own is None else float(role.label_table(*own)[:, 0].sum()) / len(stage.rows.common)
+    labels = np.r_[_lightened(role.mpc, labels[:count], count * mean), labels[count:]]
     rows = SharedRows({name: tables[0] for name, tables in joined.items()}, labels=labels)
     learner.train(role, _JoinedData(rows, rows[:0]), stage.plan, tracker)
 

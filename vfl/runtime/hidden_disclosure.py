@@ -12,12 +12,13 @@ def disclose(terms: Terms, roster: Roster) -> list[Fact]:
         "In training, each party learns how many people the other has and how many they share, and not who "
         f"they are. In scoring, {passive} learns how many IDs are asked about, and not which, nor whether it "
         f"holds them. But {active} learns whether {passive} holds each ID that it scores, so by scoring its "
-        f"training IDs it would learn the common ones. max_scores at {passive} caps that."
+        f"training IDs it would learn the common ones. max_scores at {passive} can cap that for "
+        "each period; by default there is no cap."
     )
     weights = (
         "What P3 opens at the end follows from the common rows alone, and each party knows its own rows. So "
-        "it hints at which of them are common: a rare category's weight, or a split, shows that some of its "
-        "rows are. P4 opens nothing of the kind."
+        "it hints at which of them are common: a category's weight shows whether any of its rows are, and a "
+        "split that some are. P4 opens nothing of the kind."
     )
     return [
         Fact(Topic.CUSTOMERS, summary),

@@ -40,6 +40,7 @@ Tables = list[shuffling.Table]
 Forms = Mapping[str, list[tuple[int, type[np.generic]]]]  # by party: each table's columns, and their type
 
 _STORED = "joined."
+_FINEST = 8 / 2**metrics.PLACES  # mean squared error that gives the RMSE to 3%
 
 
 class HiddenRows(RevealedRows):
@@ -93,6 +94,7 @@ def divide_own(session: TrainingSession) -> Division:
     except psi.OverlapError as error:
         raise psi.OverlapError(f"{error} {table.id_hint()}") from None
     rows = HiddenRows(table, matching, terms.validation_fraction)
+    session.details["reveal"] = terms.align.reveal
     if session.spec.record:
         session.kept["matching"] = matching
     if rows.training < 2:
@@ -181,6 +183,14 @@ def validate(
     if session.net.is_active and len(found) < (2 if classes == 2 else 1):
         text = "Metrics are missing: too few validation rows have a label, or all have one class."
         session.net.notify(Notice(text))
-    if "squared_error" in found:
-        return {"rmse": unit * math.sqrt(found["squared_error"])}
-    return found
+    if "squared_error" not in found:
+        return found
+    if found["squared_error"] < _FINEST:
+        text = (
+            f"The RMSE is under {unit * math.sqrt(_FINEST):.3g}, and too small to measure beside the "
+            "spread of all of this party's labels. If a few of them are extreme, the model is coarse too. "
+            "Cap those, or take logarithms."
+        )
+        session.net.notify(Notice(text))
+        return {}
+    return {"rmse": unit * math.sqrt(found["squared_error"] + 0.5 / 2**metrics.PLACES)}  # it was floored

@@ -101,7 +101,7 @@ class Snapshot:
         self._reserve = Reserve(self._key, workers, _AHEAD * blocks)
         tags = np.zeros((self.size + 1, 2), np.uint64)
         self._rows = np.zeros((self.size + 1, blocks, self._key.ring.width), np.uint64)
-        self._rows[-1, :, 0] = 1  # an encryption of zeros, for a miss
+        self._rows[-1] = self._key.zeros(blocks).words()  # for a miss: of full size, to take as long
         for start in range(0, self.size, _CHUNK):
             rows = slice(start, min(start + _CHUNK, self.size))
             tags[rows] = peer.recv(TAGS, rows.stop - start, 2)

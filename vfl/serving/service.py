@@ -199,7 +199,15 @@ def open_service(
     watches = {
         name: Watch(
             spec,
-            partial(_reload, folder, name, setup.parties[name], fallback, spec.part.roster),
+            partial(
+                _reload,
+                folder,
+                name,
+                setup.parties[name],
+                fallback,
+                spec.part.roster,
+                spec.terms.align.hides_rows,
+            ),
             config.refresh,
         )
         for name, spec in requests.items()
@@ -207,10 +215,16 @@ def open_service(
     return Service(roster, watches, config, hosts)
 
 
-def _reload(folder: Path, name: str, rows: NewRows, fallback: bool, roster: Roster) -> PredictSpec:
+def _reload(
+    folder: Path, name: str, rows: NewRows, fallback: bool, roster: Roster, hides_rows: bool
+) -> PredictSpec:
     model = load(folder, party=name).trained_by(roster)
     if model.roster_ != roster:
         raise InputError(f"The new model in {folder} is of other parties. Restart the service to use it.")
+    if hides_rows and not all(each.terms_.align.hides_rows for each in (model, *model.staged_)):
+        raise InputError(
+            f"The new model in {folder} would show who is asked about. Restart the service to use it."
+        )
     return model.requests({name: rows}, fallback=fallback)[name]
 
 
