@@ -53,7 +53,7 @@ def _lightened(mpc: Arithmetic, labels: NDArray[np.uint32], expected: float) -> 
     factor = divide(mpc, wanted, total, _FACTOR_BITS, 2**_FACTOR_BITS)
     product = mpc.multiply(weights, factor, heaviest << _FACTOR_BITS)
     (scaled,) = mpc.widen(mpc.truncate(replace(product, bits=_FACTOR_BITS, bound=heaviest), 0))
-    return np.c_[scaled.words.astype(np.uint32), labels[:, 1:]]
+    return np.hstack([scaled.words.astype(np.uint32), labels[:, 1:]])
 
 
 def train(stage: Built, tracker: EpochTracker) -> None:
