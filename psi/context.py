@@ -59,7 +59,8 @@ class AlignContext:
 
     def hear(self) -> int:
         overlap = int(self.peers[0].recv(OVERLAP))
-        if not 0 <= overlap <= max(self.sizes.values()):
+        bound = max if self.terms.method == "fuzzy" else min
+        if not 0 <= overlap <= bound(self.sizes.values()):
             raise self.peers[0].broke_protocol("the overlap is out of range")
         self._judge(overlap)
         return overlap

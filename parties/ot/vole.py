@@ -42,6 +42,7 @@ TOTALS = Message("vole_totals", ACTIVE | PASSIVE, ACTIVE | PASSIVE, Array(np.uin
 # later ones would save 1 MB, but their secret does not fit in a core's cache.
 LPN = Lpn(1 << 16, 2400, 9)
 
+_LEAVES = 1 << 62  # the tweaks of leaves, apart from those of transfers
 _TASK = 128  # trees that a worker sums at once
 _PACKED = 1 << 12  # correlations drawn at once, so that both ends pack while Ferret's sender plants
 
@@ -62,7 +63,9 @@ class _Trees:
 
     def hash(self, leaves: Blocks) -> Blocks:
         """A half-tree's leaves sum to its secret, and their hashes are unrelated."""
-        return expansion.pads(self.first << self.depth, leaves, np.zeros(2, np.uint64), 16).view(np.uint64)
+        return expansion.pads(_LEAVES + (self.first << self.depth), leaves, np.zeros(2, np.uint64), 16).view(
+            np.uint64
+        )
 
 
 @dataclass(frozen=True, repr=False)

@@ -90,7 +90,7 @@ def test_the_built_in_attacks_are_attacks_that_can_be_passed_and_subclassed():
 
 
 def test_all_adds_to_the_built_in_attacks_and_skip_takes_any_away():
-    skip = [*(name for name in networks.ATTACKS if name != "sign"), "second"]
+    skip = [*(name for name in networks.ATTACKS if name != "sign"), "second", "membership"]
     attacks = ["all", answering(last("delta")), answering(None, name="second")]
     found = audit(vfl.AggVFL(**QUICK), parties_of(frames(200)), attacks=attacks, skip=skip)
     assert list(found.attack) == ["side knowledge", "sign", "Answer", "combined"]

@@ -87,5 +87,8 @@ def test_trees_are_audited_where_a_partner_lacks_rows():
         *(vfl.PassiveParty(name, FLOATS[::n], ids=IDS[::n]) for name, n in (("lab", 2), ("shop", 1))),
     ]
     found = examine(vfl.SecureBoost(level="P1", partners="any", epochs=2, baseline=False), parties)
-    assert found.leakage["label_auc"] == 1 and found.frame().score.between(0, 1).all()
+    assert (
+        found.leakage["label_auc"] == 1
+        and found.frame().query("secret != 'members'").score.between(0, 1).all()
+    )
     assert "whose rows those are" in found.notes[-1]

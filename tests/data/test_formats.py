@@ -349,7 +349,7 @@ def test_alignments_path_imports_nothing_heavy(tmp_path):
         {"id_column": ["a", "a"]},
         {"id_column": None},
         {"label_column": "ID"},
-        {"label_column": ["y"]},
+        {"label_column": ["y", "y"]},
         {"duplicates": "all"},
         {"drop": {"a": 1}},
         {"types": ["x"]},

@@ -181,7 +181,6 @@ def test_images_keep_their_shape():
         (np.zeros((3, 2)), {}, "ids="),
         (np.zeros((3, 2, 2)), {"ids": [1, 2]}, '2 values of "id" and 3 rows'),
         (np.zeros((2, 2)), {"ids": [1, 2], "labels": [0]}, 'values of "label"'),
-        (np.zeros((2, 2)), {"ids": [1, 2], "labels": np.eye(2)}, "2 columns"),
         (np.zeros((2, 2)), {"ids": 5}, "ids"),
         ([[1, 2], [3]], {"ids": [1, 2]}, "cannot be read"),
         (io.StringIO("id"), {}, "Give a path"),

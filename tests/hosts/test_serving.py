@@ -7,6 +7,7 @@ import signal
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -157,6 +158,7 @@ def test_a_passive_party_refuses_places_outside_the_common_rows(places):
     def follow(net):
         partner = _Partner.__new__(_Partner)
         partner._net, partner._listing = net, Listing(Tags(), ["a", "b", "c"])
+        partner._scoring, partner._is_partial = SimpleNamespace(hidden=None), False
         partner.serve()
 
     with pytest.raises(PeerError, match="not among the common"):

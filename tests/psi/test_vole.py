@@ -7,11 +7,13 @@ import pytest
 
 import psi
 from parties.crypto import field
+from parties.errors import PeerError
 from parties.net import Roster
 from parties.net.view import View
-from parties.ot import vole
+from parties.ot import silent, vole
 from parties.runners import Threads
 from parties.workers import open_workers
+from psi.context import OVERLAP, AlignContext
 from psi.terms import VOLE_FROM
 from tests.mpc.harness import assert_uniform
 from tests.psi.running import common, named, run
@@ -108,3 +110,35 @@ def test_auto_aligns_large_sets_by_vole_in_fewer_bytes():
 )
 def test_auto_goes_by_the_party_that_asks(sizes, method):
     assert psi.Terms().method_for(dict(zip("abc", sizes, strict=False))) == method
+
+
+def test_no_correlation_is_both_packed_and_hashed(short_rounds, monkeypatch):
+    used, sources = [], silent._End._sources
+
+    def record(self, count):
+        pieces = [(size, each() if callable(each) else each) for size, each in sources(self, count)]
+        if isinstance(self, silent.SilentSender):
+            used.extend(blocks for _, blocks in pieces)
+        return pieces
+
+    monkeypatch.setattr(silent._End, "_sources", record)
+    correlate(3, 1152)
+    blocks = np.concatenate(used)
+    assert len(np.unique(blocks, axis=0)) == len(blocks) > 128 * (vole.LPN.length + vole.LPN.trees)
+
+
+def test_a_total_hides_its_trees_secret(short_rounds):
+    """Bare leaves would sum to the secret, but for its low bit."""
+    _, (piece,), _, view = correlate(1, 1152)
+    (totals,) = view.received("vole_totals")
+    secrets = piece.trees.nodes[:, 0] ^ piece.trees.nodes[:, 1]
+    assert len(np.unique(secrets)) == secrets.size
+    assert not np.any(totals ^ piece.noise[: len(totals), 0] == secrets)
+
+
+def test_an_overlap_beyond_the_smaller_set_is_refused():
+    def hear(net):
+        AlignContext(net, psi.Terms(), None, {"a": 2, "b": 1000}, b"").hear()
+
+    with pytest.raises(PeerError, match="overlap is out of range"):
+        Threads().run(Roster("a", ("b",)), {"a": lambda net: net.broadcast(OVERLAP, np.array(3)), "b": hear})

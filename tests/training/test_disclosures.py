@@ -30,7 +30,7 @@ def test_each_line_names_the_setting_that_closes_its_leak(family, model, closes_
     assert list(summary) == ["Labels", "Partners' columns", "List of customers"]
     assert closes_labels in summary["Labels"]
     assert closes_columns in summary["Partners' columns"]
-    assert "No setting closes that" in summary["List of customers"]
+    assert 'reveal = "count" in [align] closes that' in summary["List of customers"]
 
 
 @pytest.mark.parametrize("level", ["P1", "P2"])

@@ -5,7 +5,7 @@ their rows for the whole run, and none is short. `batch_rule` says how large the
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -53,11 +53,12 @@ def adam_defaults(shapes: ModelShapes) -> Defaults:
         highest = 0.25 if shapes.weights < _SMALL_LINEAR else 0.0
         # A batch with only a row or two of a rare class leaves noise that a last step does not average out.
         return Defaults(0.05, steps=300, prior=2.0, distance=80.0, highest_rate=highest, most_batches=12)
-    if not all(map(_is_shallow, (*shapes.bottoms.values(), shapes.head))):
-        return Defaults(prior=0.0, steps=600, large_batch=1024, least_batch=64)
+    usual = Defaults(prior=12.0)
     if shapes.weights < _SMALL_NETWORK:
-        return Defaults(prior=12.0, distance=3.6, highest_rate=0.04, large_batch=1024)
-    return Defaults(prior=12.0)
+        usual = replace(usual, distance=3.6, highest_rate=0.04, large_batch=1024)
+    if all(map(_is_shallow, (*shapes.bottoms.values(), shapes.head))):
+        return usual
+    return replace(usual, prior=0.0, steps=600, large_batch=1024, least_batch=64)
 
 
 def _is_shallow(part: LayerShapes) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from parties.errors import TermsError
 from parties.net import ACTIVE, DEALER, PASSIVE, Json, Message, Network
+from parties.ot import vole
 from parties.ot.silent import PARAMETERS
 from vfl.plan.options import to_json
 
@@ -27,6 +28,7 @@ def shake_hands(
         "command": command,
         "parties": to_json(net.roster),
         "transfers": PARAMETERS,
+        "vole": str(vole.LPN),
     }
     offers = [flat({**public, **offer}) for offer in (terms, *others)]
     with net.phase("handshake"):
