@@ -1,6 +1,7 @@
 """Each extension point, added from outside the package. The classes are those of docs/extending.md."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -176,7 +177,8 @@ print((scores["prediction"] == __import__("pandas").read_csv("bank.csv")["y"]).m
 @pytest.mark.slow
 def test_classes_of_a_script_reach_other_processes_also_when_named_by_kind(source, tmp_path):
     write_job(tmp_path, frames())
-    (tmp_path / "script.py").write_text(source + SCRIPT, encoding="utf-8")
+    classes = re.sub(r'if __name__ == "__main__":\n(    .*\n)+', "", source)  # an example's own run
+    (tmp_path / "script.py").write_text(classes + SCRIPT, encoding="utf-8")
     assert float(python("script.py", cwd=tmp_path)) > 0.85
 
 

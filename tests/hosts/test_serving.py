@@ -175,6 +175,14 @@ def test_the_benchmark_reports_every_case(shell):
     assert (bench.report["live"]["requests"] > 0, bench.report["memory"]["requests"]) == (True, 50)
 
 
+@pytest.mark.slow
+def test_the_benchmark_compares_a_hidden_id_with_a_visible_one(shell):
+    bench = shell("bench serve --hidden 3000 --seconds 0.05 --json")
+    hidden, visible = (bench.report[reveal]["median_ms"] for reveal in ("count", "ids"))
+    assert (bench.status(), bench.report["rows"]) == (0, 3000)
+    assert bench.report["ratio"] == pytest.approx(hidden / visible)
+
+
 def test_each_id_has_a_status_and_keeps_its_place(served):
     url, expected, *_ = served
     rows = scores(url, "customer-9", "customer-0", "customer-1", " customer-9 ", "", 17)
