@@ -1,4 +1,4 @@
-"""The manual's Python examples run, and the dotted paths that it names exist.
+"""The manual's Python examples run, and the dotted paths and links that it names exist.
 
 The blocks of one page run in order and in one namespace, in a folder that holds the files of `furnish`.
 """
@@ -112,6 +112,17 @@ def test_the_examples_run(page, tmp_path, monkeypatch, other_sites):
 def test_no_example_is_overlooked():
     for page, text in PAGES.items():
         assert len(examples(text)) == len(re.findall(r"(```|~~~) *py", text, re.IGNORECASE)), page
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"```.*?```", "", PAGES[page], flags=re.DOTALL)
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], name
 
 
 def test_the_paths_outside_vfl_resolve():
