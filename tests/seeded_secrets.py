@@ -1,6 +1,7 @@
 """Repeatable secrets, so that a test of masks, noise or rounding gives the same result in every run.
 
 Each test and each wider fixture has its own, and none comes twice. Other processes keep the system's.
+torch's generator is seeded too, since it gives a test's own modules their first weights.
 Set VFL_TEST_SEED to try others.
 """
 
@@ -9,10 +10,12 @@ import itertools
 import os
 import secrets
 import threading
+import zlib
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 _SYSTEMS, _SUBMIT, _PROCESS = secrets.token_bytes, ThreadPoolExecutor.submit, os.getpid()
 _drawn, _task = defaultdict(itertools.count), threading.local()
@@ -36,10 +39,18 @@ def _within(label):
 
         return _SUBMIT(pool, task, draw().digest(16))
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(
+            zlib.crc32(repr((os.environ.get("VFL_TEST_SEED"), label)).encode())
+        )
         patch.setattr(secrets, "token_bytes", token_bytes)
         patch.setattr(ThreadPoolExecutor, "submit", submit)
         return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return (yield from _within(("collecting", collector.nodeid)))
 
 
 @pytest.hookimpl(wrapper=True)
