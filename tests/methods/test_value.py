@@ -57,8 +57,9 @@ def test_arrays_own_modules_and_regression():
         vfl.ActiveParty("a", x[:, :2], ids=ids, labels=10 * x[:, 0] + 20 * x[:, 2], bottom=Own(2, 1)),
         vfl.PassiveParty("b", x[:, 2:], ids=ids),
     ]
-    result = appraise(vfl.AggVFL(level="P1", epochs=20, batch_size=32), parties)
-    assert result["metric"] == "rmse" and 15 < result["shapley"]["b"] < 25
+    # A subclass is not known to be linear, and the default rate of a network may not get there in 20 epochs.
+    result = appraise(vfl.AggVFL(level="P1", epochs=20, batch_size=32, learning_rate=0.05), parties)
+    assert result["metric"] == "rmse" and 19 < result["shapley"]["b"] < 22
     assert result["importance"]["b"]["x0"] > 20 * abs(result["importance"]["b"]["x1"])
 
 
