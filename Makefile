@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL := $(wildcard parties/crypto/native/*.h parties/crypto/native/*/*.[ch] parties/data/read/*.c)
 
+# The tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow lint
 
 demo: $(VENV)/.installed
@@ -28,5 +31,5 @@ $(VENV)/.installed: setup.cfg setup.py constraints.txt $(KERNEL) | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: setup.cfg setup.py constraints.txt $(KERNEL) | $(BIN)/python
-	$(BIN)/pip install -q -c constraints.txt -e ".[plot,privacy,dask,postgres,dev]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[plot,privacy,dask,postgres,dev]"
 	touch $@ $(VENV)/.installed

@@ -108,6 +108,7 @@ def test_visible_embeddings_give_the_columns_away_with_no_known_row(passives):
     assert len(found) == passives and (found.score > 0.9).all() and (found.floor == 0).all()
 
 
+@pytest.mark.slow
 def test_the_weight_trajectory_stays_at_its_floor_under_noise_on_the_embeddings():
     model, noise = vfl.SplitVFL(level="P1", epochs=8, batch_size=100), {"defenses": [Gaussian(noise=100)]}
     found = scores(model, tables(), ["weight trajectory"], telco=noise, knowledge=NO_ROWS)

@@ -99,6 +99,7 @@ def test_bench_levels_gives_every_level_as_json_a_table_and_a_page(job, tmp_path
     assert not page.attributes & {"src", "href", "onerror"}
 
 
+@pytest.mark.slow
 def test_audit_lists_each_attack_and_reports_the_cost_of_the_job_alone(job, tmp_path):
     result = run("audit", job, "--out", tmp_path / "out")
     assert all(name in result.stdout for name in ("gradient matching", "backdoor", "floor"))
@@ -121,6 +122,7 @@ def test_what_was_not_tried_is_never_scored_as_nothing(job, tmp_path):
     assert "Not tried" in Page(tmp_path / "audit.html").text
 
 
+@pytest.mark.slow
 def test_a_sweep_trades_quality_for_leakage(job, tmp_path, seeded_noise):
     result = run("audit", job, "--out", tmp_path, "--sweep", "laplace=0.01,50", "--json", "--skip", SLOW)
     none, weak, strong = (point["leakage"]["label_auc"] for point in json.loads(result.stdout)["sweep"])

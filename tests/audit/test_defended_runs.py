@@ -69,6 +69,7 @@ def test_each_partner_counts_as_one_release_and_each_sending_as_another():
     assert twice.part("shop").report["defenses"][0]["privacy"]["epsilon"] == 4
 
 
+@pytest.mark.slow
 def test_decryption_noise_reaches_the_opened_gradient():
     plain, noisy = (fit(bank, level="P2", epochs=1) for bank in ([], [DecryptionNoise(noise=1e3)]))
     exact = fit([DecryptionNoise(noise=1e-6, clip=1e3)], level="P2", epochs=1)

@@ -52,6 +52,7 @@ def score(attack, model=None, parties=None, name="Answer"):
     return found.set_index(["attack", "attacker"]).score[name]
 
 
+@pytest.mark.slow
 def test_the_manuals_attack_and_defence_appear_in_the_benchmarks_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     program = examples(PAGES["docs/extending.md"])[0]
@@ -135,7 +136,7 @@ def test_a_backdoor_of_ones_own_marks_images_for_ones_own_module():
     random, ids = np.random.default_rng(0), np.arange(600)
     own, images = random.normal(size=(600, 1)), random.normal(size=(600, 1, 4, 4))
     y = 1 * (own[:, 0] + images[:, 0, 2, 2] > 0.8)
-    bottom = nn.Sequential(nn.Conv2d(1, 4, 2), nn.ReLU(), nn.Flatten(), nn.LazyLinear(8))
+    bottom = nn.Sequential(nn.Conv2d(1, 16, 2), nn.ReLU(), nn.Flatten(), nn.LazyLinear(8))
     parties = [
         vfl.ActiveParty("bank", own, ids=ids, labels=y),
         vfl.PassiveParty("camera", images, ids=ids, bottom=bottom),
@@ -193,6 +194,7 @@ def test_a_wrong_attack_or_count_of_seeds_is_refused_before_any_training(scope, 
         compare(vfl.AggVFL(), parties_of(frames(200)), **scope)
 
 
+@pytest.mark.slow
 def test_each_seed_holds_out_other_rows_and_every_level_the_same():
     seen = []
 
@@ -216,6 +218,7 @@ def test_an_ids_rows_stay_on_one_side_under_every_seed():
     assert seen == [[False] * 40] * 2
 
 
+@pytest.mark.slow
 def test_seeds_give_students_intervals_in_the_json_the_terminal_and_the_page(job, tmp_path):  # noqa: F811
     class FromAPackage(Sign):
         name = "from a package"

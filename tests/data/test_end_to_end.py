@@ -91,6 +91,7 @@ def test_rows_with_no_label_are_aligned_and_counted_but_not_trained_on():
     assert weights(fit(parties_of(tables | {"bank": tables["bank"].dropna()}))) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [vfl.SplitVFL, vfl.AggVFL])
 @pytest.mark.parametrize("name", ["breast_cancer", "iris", "diabetes"])
 def test_defaults_match_a_pooled_linear_model_on_small_tables(kind, name):

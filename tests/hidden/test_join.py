@@ -109,6 +109,7 @@ def measured(*cases):
     return found["a"]
 
 
+@pytest.mark.slow
 def test_metrics_on_shares_are_scikit_learns():
     random = np.random.default_rng(0)
     z, weights = random.normal(size=(1500, 3)), random.choice([0, 1, 5.0], 1500)

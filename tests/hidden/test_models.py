@@ -63,6 +63,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "level", "task", "keys"), MODELS)
 def test_a_model_learns_from_hidden_rows_and_scores_as_on_visible_ones(
     tmp_path, monkeypatch, kind, level, task, keys
@@ -136,6 +137,7 @@ def test_a_resumed_run_keeps_its_join(tmp_path, kind, keys):
     assert model.evaluate(data | {"bank": data["bank"][:250]}).metrics["auc"] > 0.8
 
 
+@pytest.mark.slow
 def test_weights_go_through_the_join_and_a_party_caps_the_queries():
     data = tables()
     flipped = data["bank"].index.isin(data["bank"].index[::3])
@@ -220,6 +222,7 @@ def test_credit_with_hidden_members(make_job):
     assert roc_auc_score(rows.iloc[:, -1], rows["p_1"]) >= 0.762
 
 
+@pytest.mark.slow
 def test_steps_keep_their_length_where_only_common_rows_have_labels():
     data = tables("regression")
     strangers = pd.concat([data["bank"].assign(id=f"{k}" + data["bank"]["id"], y=np.nan) for k in range(3)])

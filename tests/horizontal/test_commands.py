@@ -58,6 +58,7 @@ def test_the_quick_benchmark_counts_rounds_and_cites_the_paper_only_for_mnist(im
     assert result["paper"] is None
 
 
+@pytest.mark.slow
 def test_the_other_parts_of_the_benchmark(images, monkeypatch):
     for name, value in {"HIDDEN": (), "ROBUST_ROUNDS": 2, "_REPEATS": 1, "_TIMED_ROUNDS": 1}.items():
         monkeypatch.setattr(fedavg, name, value)

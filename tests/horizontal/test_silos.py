@@ -73,6 +73,7 @@ def test_credit_default_among_three_silos_with_defaults(shared_data):
     assert model.metrics_["auc"] >= 0.75
 
 
+@pytest.mark.slow
 def test_small_silos_do_better_together_than_alone():
     tables = deal(table(60), (0.2, 0.4, 0.6, 0.8))
     model = quick(baseline=True, rounds=30, validation_fraction=0.5).fit(silos(tables))

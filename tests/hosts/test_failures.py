@@ -137,6 +137,7 @@ def test_a_frozen_party_ends_every_other(tmp_path, shell, victim):
     assert commands[victim].status() == 3
 
 
+@pytest.mark.slow
 def test_a_second_run_cannot_write_to_the_same_folder(tmp_path, shell):
     JobFolder(tmp_path).write()
     JobFolder(tmp_path / "other").write(connect_timeout=1)
@@ -226,6 +227,7 @@ def test_a_party_whose_file_is_missing_tells_its_peer(tmp_path, shell, command):
     assert "telco.csv" not in bank.said
 
 
+@pytest.mark.slow
 def test_wrong_and_expired_certificates_are_refused_and_the_run_goes_on(tmp_path, shell):
     job = JobFolder(tmp_path).write()
     forged = make_sites(tmp_path / "forged", PAIR)

@@ -202,6 +202,7 @@ def test_a_silent_link_is_dialled_again_where_the_job_asks(tmp_path):
     assert results == {"bank": {"telco": 5}, "telco": {"bank": 4}}
 
 
+@pytest.mark.slow
 def test_a_link_that_comes_back_but_never_carries_a_message_is_given_up(tmp_path):
     sites = make_sites(tmp_path)
     cutter = Cutter(sites["bank"].address, range(20_000, 10**8, 20_000))

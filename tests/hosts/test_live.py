@@ -298,6 +298,7 @@ def test_a_huge_id_is_unmatched(served):
     assert scores(served[0], "\u00e9" * 800_000)[0]["status"] == "unmatched"
 
 
+@pytest.mark.slow
 def test_idle_clients_are_closed_and_stop_nobody(served):
     url, _, commands, _ = served
     address = urlsplit(url)

@@ -70,6 +70,7 @@ def test_a_dealer_sits_through_a_profile_and_an_evaluation(tmp_path, shell):
     assert "keeps none of the active party" in (tmp_path / "report" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_serving_gives_a_scorecards_calibrated_points_and_cut_off(tmp_path, shell):
     model = trained(
         tmp_path,

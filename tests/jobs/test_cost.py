@@ -46,6 +46,7 @@ def fit(job, **how):
     return read_job(job).estimator().fit(read_job(job).parties(), **how)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "terms"),
     [

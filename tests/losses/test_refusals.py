@@ -77,6 +77,7 @@ def test_models_of_one_label_refuse_several():
         vfl.FedAvg().fit(silos)
 
 
+@pytest.mark.slow
 def test_few_rows_with_a_count_are_a_rare_class_to_the_batch_rule():
     frame = pooled(rows=200).assign(claims=lambda table: (table.index < 2) * 1)
     wide = Case("poisson", "claims", None).parties(frame)

@@ -152,6 +152,7 @@ def test_rows_without_an_event_have_a_report_and_no_concordance():
     assert "Stability" in evaluation.to_html()
 
 
+@pytest.mark.slow
 def test_own_metrics_are_in_the_history_the_folds_and_an_evaluation(tmp_path):
     own, parties = (
         {"ap": metrics.average_precision_score},

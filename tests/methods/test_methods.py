@@ -45,6 +45,7 @@ def overlapping(task="binary", parties=2):
     return tables
 
 
+@pytest.mark.slow
 def test_reading_a_job_with_methods_needs_no_torch(tmp_path):
     listed = ", ".join(f'"{kind}"' for kind in METHODS if kind != "transfer")
     text = f'level = "P1"\nmethods = [{listed}, {{ kind = "transfer", to = "telco" }}]'
@@ -53,6 +54,7 @@ def test_reading_a_job_with_methods_needs_no_torch(tmp_path):
     assert subprocess.run([sys.executable, "-c", code, write_job(tmp_path, frames(20), text)]).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_methods_combine_and_survive_saving(task, tmp_path):
     methods = [
@@ -250,6 +252,7 @@ def test_a_class_that_only_unaligned_rows_have_counts_as_no_label():
     assert fit(tables, methods=["semi_supervised"], epochs=1).report_["task"] == "binary"
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_gives_p2_a_deep_bottom():
     tables = frames(400)
     model = fit(tables, level="P2", methods=[Pretrain(hidden=(12,))], epochs=6)

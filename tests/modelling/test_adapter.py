@@ -15,6 +15,7 @@ from vfl.sklearn import VerticalClassifier, VerticalRegressor
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+@pytest.mark.slow
 def test_grid_search_and_cross_validation():
     frame = book(900).set_index("id").sample(frac=1, random_state=0)
     y = frame.pop("y").map({0: "repaid", 1: "bad"})

@@ -34,6 +34,7 @@ def test_weighted_logistic_regression(level, columns):
     check(model, sm.GLM(frame["y"], design(frame), sm.families.Binomial(), freq_weights=frame["w"]).fit())
 
 
+@pytest.mark.slow
 def test_weighted_least_squares_in_the_labels_units():
     frame = book(task="regression")
     model = vfl.AggVFL(level="P1", **PLAIN).fit(deal(frame, bank={"weight_column": "w"}))
@@ -105,6 +106,7 @@ def test_the_active_party_gets_what_its_partner_shares(tmp_path, share, features
         assert np.allclose(alone.coefficients("telco"), model.coefficients("telco"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*steps")
 def test_above_p2_standard_errors_are_opened_only_on_request():
     parties = deal(book(600))

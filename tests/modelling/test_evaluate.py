@@ -19,6 +19,7 @@ def model():
     return vfl.SplitVFL(level="P1", epochs=8).fit(deal(book()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_metrics_of_two_classes(model, weighted):
     frame = book(1500, seed=1)
@@ -165,6 +166,7 @@ def test_a_horizontal_model_is_evaluated_at_home():
     assert "fedavg" in found.to_html()
 
 
+@pytest.mark.slow
 def test_the_report_stands_alone_and_keeps_names_as_text(tmp_path):
     odd = "<script>alert(1)</script>"
     frame = book(1500).rename(columns={"spend": odd, "age": f"a{odd}"}).replace({"region": {"west": odd}})

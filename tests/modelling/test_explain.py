@@ -47,6 +47,7 @@ def test_contributions_sum_to_the_logit(model, columns):
     assert np.mean(["arrears" in row for row in reasons(found.loc[worst])]) > 0.8
 
 
+@pytest.mark.slow
 def test_a_linear_models_contributions_and_reasons_are_exact():
     frame = book(1500)
     parties = deal(frame, telco=REASONS)

@@ -39,6 +39,7 @@ def test_weights_decide_between_rows_that_disagree(model, task):
     assert "That rows have weights" in model.disclosure_
 
 
+@pytest.mark.slow
 def test_uneven_weights_make_batches_count_for_less():
     frame = book(4000)
     frame["w"] = np.where(np.arange(4000) % 10, 1, 30)
@@ -126,6 +127,7 @@ def test_each_row_of_an_id_is_trained_on_and_scored_by_its_own_values(model):
     assert "How many rows" in model.part("telco").disclosure
 
 
+@pytest.mark.slow
 def test_an_ids_rows_stay_in_one_batch_one_fold_and_on_one_side():
     bank, parties = events()
     seen = []
@@ -180,6 +182,7 @@ def test_folds_at_p3_open_the_weights_once_with_a_dealer_too():
     assert "All but the last run at P4" in model.disclosure_
 
 
+@pytest.mark.slow
 def test_the_batch_rule_counts_the_folds_of_a_network():
     model = vfl.SplitVFL(epochs=1, folds=5, embedding_size=4, baseline=False)
     with pytest.warns(UserWarning, match='gives "telco" 80 equations.*5 runs'):
@@ -214,6 +217,7 @@ def test_a_search_aligns_once_and_keeps_the_best(tmp_path):
             vfl.search(model, parties, grid)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "standstill"),
     [
@@ -278,6 +282,7 @@ def test_any_model_can_select_features(kind):
     assert model.evaluate(deal(frame, columns | {"telco": ["arrears"]})).metrics["auc"] > 0.65
 
 
+@pytest.mark.slow
 def test_a_search_discloses_and_warns_of_the_candidates_that_lose():
     model = vfl.SecureBoost(level="P1", epochs=8, baseline=False)
     found = vfl.search(

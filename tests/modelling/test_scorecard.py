@@ -84,6 +84,7 @@ def sweeps(model, column, count=30, rows=60):
     return np.diff(logits(model.predict(deal(grid))).to_numpy().reshape(rows, count), axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "bank"),
     [
@@ -126,6 +127,7 @@ def test_what_a_scorecard_and_monotone_cannot_do_is_refused():
             model.fit(deal(frame, bank=bank))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["P1", "P4"])
 def test_a_run_resumes_with_its_bins(tmp_path, level):
     def stop(party, event):

@@ -62,6 +62,7 @@ def test_a_partner_tells_nothing_unasked_or_of_few_people(model, rows, keys):
     assert [len(figure) for figure in model.prediction_views_["bank"].received("drift_figure")] == [0]
 
 
+@pytest.mark.slow
 def test_the_cap_outlasts_a_restart_and_ends_with_its_period(tmp_path, monkeypatch):
     vfl.AggVFL(level="P1", epochs=1, baseline=False).fit(deal(book(400)), out=tmp_path)
     clock = SimpleNamespace(now=time.time())

@@ -60,6 +60,7 @@ def command(folder, *options):
     return subprocess.run([*arguments, *options], cwd=folder, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_the_command_writes_common_rows_as_read_without_torch(tmp_path):
     write(tmp_path, more='[parties.notary]\nrole = "dealer"\n')
     done = command(tmp_path, "--json")
@@ -76,6 +77,7 @@ def test_the_command_writes_common_rows_as_read_without_torch(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_an_empty_intersection_exits_2_and_keeps_earlier_output(tmp_path):
     write(tmp_path, telco_file="key\nc2\n")
     (tmp_path / "out/bank").mkdir(parents=True)

@@ -52,6 +52,7 @@ def test_edge_shapes_agree_with_python_sets(method, parties, shape):
     assert common(sets, run(sets, method=method, min_overlap=0)) == reference(sets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 @settings(max_examples=20)
 @given(data=st.data())

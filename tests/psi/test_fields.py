@@ -65,6 +65,7 @@ def test_twins_and_namesakes_at_one_address_stay_unlinked_with_a_warning(kin, co
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

@@ -38,6 +38,7 @@ def test_fuzzy_linkage_trains_and_predicts(top_k, tmp_path):
     assert np.mean(scores["prediction"][10:].astype(str) == new["bank"]["y"][10:].astype(str)) > 0.85
 
 
+@pytest.mark.slow
 def test_a_model_aligned_by_vole_is_the_one_aligned_by_ot(short_rounds, tmp_path):
     tables = frames(rows=120, columns=2)
 

@@ -13,6 +13,7 @@ from vfl.compat import paths
 HERE = Path(__file__).parent
 
 
+@pytest.mark.slow
 def test_released_extensions_give_what_they_gave(tmp_path):
     """In a process of their own, since they register themselves."""
     command = [sys.executable, "-m", "tests.released.extensions", tmp_path]

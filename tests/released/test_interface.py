@@ -12,6 +12,7 @@ from vfl.jobs.job import read_job
 RELEASED = json.loads(commands.LISTING.read_text())
 
 
+@pytest.mark.slow
 def test_every_public_name_takes_the_arguments_that_it_took():
     now, found = names.listing(), []
     for name, before in names.stored().items():
@@ -67,6 +68,7 @@ def test_a_job_knows_the_keys_that_it_knew(model, table, tmp_path):
     assert [key for key in RELEASED["job keys"][model][table] if not is_known(key)] == []
 
 
+@pytest.mark.slow
 def test_commands_and_routes_give_the_json_keys_that_they_gave(tmp_path):
     now = commands.json_keys(tmp_path)
     assert [

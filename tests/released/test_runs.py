@@ -39,6 +39,7 @@ def test_a_model_saved_again_scores_as_it_did(name, tmp_path):
     assert_scores_as_released(name, vfl.load(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_checkpoint_resumes_to_the_unbroken_result(name, tmp_path):
     out, events = shutil.copytree(FOLDER / name / "stopped", tmp_path / "run"), []

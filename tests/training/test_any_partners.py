@@ -54,6 +54,7 @@ def test_training_follows_pooled_torch_with_the_average_row_where_one_is_absent(
         np.testing.assert_allclose(x, ((own - own.mean()) / own.std(ddof=0)).fillna(0), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [vfl.AggVFL, vfl.SplitVFL, vfl.SecureBoost])
 def test_a_row_is_scored_by_whoever_holds_it(tmp_path, kind):
     fit(kind, epochs=30, fitting={"out": tmp_path})
@@ -95,6 +96,7 @@ def test_a_module_gets_only_the_inputs_that_its_party_holds(level):
     np.testing.assert_allclose(scores(False), scores(True), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_order_of_the_files_does_not_matter_and_a_run_resumes(tmp_path):
     def stop(party, event):
         if party == "bank" and isinstance(event, Epoch) and event.row["epoch"] == 2:
@@ -107,6 +109,7 @@ def test_the_order_of_the_files_does_not_matter_and_a_run_resumes(tmp_path):
     pd.testing.assert_frame_equal(resumed.predict(TABLES), fit().predict(TABLES))
 
 
+@pytest.mark.slow
 def test_a_partner_cannot_place_a_guessed_id_among_its_own_rows():
     """Its rows come in the order of their public hashes. Their slots must not."""
     model = fit(fitting={"record": True})
@@ -123,6 +126,7 @@ def test_a_partner_cannot_place_a_guessed_id_among_its_own_rows():
     assert not any(sentence in str(model.disclosure_) for sentence in psi.disclosure(psi.Terms(), 3)[2:])
 
 
+@pytest.mark.slow
 def test_the_batch_rule_counts_the_rows_that_a_partner_holds():
     few = TABLES | {"telco": TABLES["telco"][:60], "shop": WHOLE["shop"]}
     with pytest.raises(vfl.InputError, match=r'as good as \d+.* gives "telco" 4 equations'):
@@ -130,6 +134,7 @@ def test_the_batch_rule_counts_the_rows_that_a_partner_holds():
     assert fit(tables=few, level="P2", epochs=1).report_["batch_size"] == 480
 
 
+@pytest.mark.slow
 def test_a_warm_start_is_warned_of_its_validation_rows():
     assert any(
         "draws other validation rows" in text for text in fit(fitting={"init": fit()}).report_["warnings"]
@@ -206,6 +211,7 @@ def test_batch_norm_takes_no_statistics_from_one_row_or_none():
     assert norm.running_mean == 2
 
 
+@pytest.mark.slow
 def test_the_order_checks_a_guess_of_the_true_labels_and_the_disclosure_says_so():
     def slots(table, **options):
         model = fit(tables=TABLES | {"bank": table}, epochs=1, fitting={"record": True}, options=options)

@@ -71,6 +71,7 @@ def test_final_weights_count_in_full_under_a_nonlinear_head():
     assert exposed(SPLIT, 608, level="P3") == exposed(SPLIT, 100, level="P4") == {}
 
 
+@pytest.mark.slow
 def test_a_job_that_the_first_release_took_runs_with_a_warning_that_the_report_lists():
     model = vfl.SplitVFL(epochs=10, batch_size=64, baseline=False)
     with pytest.warns(UserWarning, match='gives "telco" 32 equations') as caught:

@@ -109,6 +109,7 @@ def test_a_checkpoint_cannot_pass_for_another_step(checkpoint):
         Checkpoints(checkpoint.parent).load(RUN, 4)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_once_its_damaged_checkpoint_is_removed(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("vfl.runtime.training.commit_part", interrupt)

@@ -71,6 +71,7 @@ def test_tokens_that_would_be_rescaled_get_a_warning():
     assert any("set preprocess=False" in text for text in model.report_["warnings"])
 
 
+@pytest.mark.slow
 def test_every_container_of_the_same_tokens_gives_the_same_model():
     tensor = torch.from_numpy(TOKENS)
     expected = scores(fit(lab(TOKENS, embedding())), TOKENS)
@@ -158,6 +159,7 @@ def test_a_dataset_is_read_a_batch_at_a_time_and_augmented_afresh_but_repeatably
     np.testing.assert_array_equal(scores(first, FLOATS), scores(again, FLOATS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["P2", vfl.P2(hide_embeddings=True), "P3", "P4"], ids=str)
 def test_above_p1_each_row_passes_a_frozen_encoder_once(tmp_path, level):
     def bottom():
@@ -198,6 +200,7 @@ def test_at_p2_prepared_features_pass_a_frozen_encoder_once_and_train_as_at_p1()
     np.testing.assert_allclose(found["P1"][1], found["P2"][1], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_active_party_takes_them_too_and_has_a_baseline():
     active = vfl.ActiveParty("bank", TOKENS, ids=IDS, labels=Y, bottom=embedding(), preprocess=False)
     model = vfl.SplitVFL(epochs=25, head=[8], embedding_size=1, learning_rate=0.05).fit(

@@ -89,6 +89,7 @@ def test_any_module_trains_resumes_and_loads(tmp_path, kind, level):
     np.testing.assert_array_equal(scores(loaded), scores(model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["P2", HIDDEN, "P3"], ids=["P2", "hidden", "P3"])
 @pytest.mark.parametrize("kind", ["bfloat16", "float64"])
 def test_other_types_train_above_p1_too(kind, level):

@@ -15,6 +15,7 @@ def warnings_of(model, tables):
     return " ".join(model.fit(parties_of(tables)).report_["warnings"])
 
 
+@pytest.mark.slow
 def test_a_run_of_few_steps_names_the_epochs_that_would_do():
     assert "only 2 steps" in (text := warnings_of(vfl.AggVFL(level="P1", epochs=2), frames()))
     assert "Raise epochs to 100" in text

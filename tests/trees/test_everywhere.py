@@ -71,6 +71,7 @@ def test_hosts_train_resume_after_a_kill_and_predict(tmp_path, shell):
     assert_rows_equal(pd.read_csv(tmp_path / "scores.csv"), batch(unbroken, tmp_path), 1e-12)
 
 
+@pytest.mark.slow
 def test_served_scores_equal_batch_scores(tmp_path, shell):
     names = ("bank", "telco", "insurer")
     expected = batch(trained(tmp_path, names, vfl.SecureBoost(**SMALL)), tmp_path)

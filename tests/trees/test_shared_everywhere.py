@@ -101,6 +101,7 @@ def test_monotone_columns_hold_against_the_data():
         assert steps.max() > 0.05
 
 
+@pytest.mark.slow
 def test_evaluate_and_importance_give_what_the_level_opens(tmp_path):
     parties = parties_of(mixed(300)) + DEALER
     opened, shared = (boost(level, baseline=True).fit(parties) for level in ("P3", "P4"))
