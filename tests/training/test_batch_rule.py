@@ -27,7 +27,7 @@ def exposed(shapes, rows, classes=(), **terms):
 
 
 @pytest.mark.parametrize(
-    ("shapes", "rows"), [(SPLIT, 2432), (LINEAR, 304), (LABEL_ONLY, 608), (NARROW_LABEL_ONLY, 512)]
+    ("shapes", "rows"), [(SPLIT, 3040), (LINEAR, 380), (LABEL_ONLY, 760), (NARROW_LABEL_ONLY, 512)]
 )
 def test_default_batches_get_no_warning(shapes, rows):
     assert default_rows(vfl.SplitVFL().terms(), ROSTER, shapes) == rows

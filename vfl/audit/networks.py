@@ -130,7 +130,7 @@ def _over_folds(guesses: list[Guess], folds: Sequence[Recording], common: Rows, 
     for fold in folds:
         _, places, own = np.intersect1d(common, fold.common, return_indices=True)
         told = known.within(places)
-        if len(told) and (found := STAND_IN.guess(fold.view, Known(own[told.rows], told.values))):
+        if len(told) and (found := STAND_IN.from_start(fold.view, Known(own[told.rows], told.values))):
             sums[:, places] += np.array(found[-2:])[:, own]
             counts[places] += 1
     return list(sums / counts)

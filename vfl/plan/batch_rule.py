@@ -15,7 +15,7 @@ from vfl.plan.shapes import LayerShapes, ModelShapes
 from vfl.plan.terms import NetworkTerms
 
 # Rows for each equation: by default; the fewest that get no warning; and the fewest that are not refused.
-ROWS_PER_UNIT = 16
+ROWS_PER_UNIT = 20
 QUIET_ROWS_PER_UNIT = 8
 LEAST_ROWS_PER_UNIT = 4
 

@@ -26,6 +26,7 @@ from vfl.networks.modules.adam import Adam
 from vfl.objectives.losses import Loss
 
 HIDDEN, STEPS, RATE, ROUNDS = 16, 300, 0.03, 6
+STARTS = 3  # one often ends in a poor local optimum, and its first steps do not tell
 LAST, EARLIER = 8, 4  # directions of the gradient that are read: in the last epoch, and in those before it
 MAX_EQUATIONS = 1024  # of one batch
 MAX_PRODUCTS = 1e8  # in one step of the fit, which takes a sample of the batches and of the equations
@@ -41,10 +42,13 @@ class StandInHead(Attack):
 
     def guess(self, view: AttackerView, known: Known) -> list[Guess]:
         """Not tried by a party that reads each row's gradient: the sums then tell it nothing more."""
+        return [guess for seed in reversed(range(STARTS)) for guess in self.from_start(view, known, seed)]
+
+    def from_start(self, view: AttackerView, known: Known, seed: int = 0) -> list[Guess]:
         if view.series or (sums := _Sums.of(view.whole)) is None:
             return []
         count, guesses = len(view.inputs), list[Guess]()
-        head = _Head(sums, view.shapes.loss, known)
+        head = _Head(sums, view.shapes.loss, known, seed)
         for columns in sorted({sums.last, sums.z.shape[2]}):
             head.fit(columns, STEPS // 2 if guesses else STEPS)
             before, after = head.infer(columns, count)
@@ -114,9 +118,9 @@ def _whitening(values: Tensor, most: int) -> Tensor:
 class _Head(nn.Module):
     """A softplus network in the head's place, and the covariance of all that it leaves unexplained."""
 
-    def __init__(self, sums: _Sums, loss: Loss, known: Known) -> None:
+    def __init__(self, sums: _Sums, loss: Loss, known: Known, seed: int) -> None:
         super().__init__()
-        self.sums, self.loss, self.draws = sums, loss, torch.Generator().manual_seed(0)
+        self.sums, self.loss, self.draws = sums, loss, torch.Generator().manual_seed(seed)
         real, columns, outputs = sums.h[sums.rows >= 0], sums.z.shape[2], loss.outputs
         scale = real.var(dim=0).sum().sqrt().clamp(min=1e-12) / 2
         self.h, self.right = (sums.h - real.mean(dim=0)) / scale, sums.right / scale
