@@ -124,7 +124,7 @@ def test_training_refuses_absurd_layers_too():
 
 
 def test_a_deep_bottom_at_p2_is_dear_and_own_defences_are_disclosed(tmp_path):
-    job = write_job(tmp_path, frames(2000), 'level = "P2"')
+    job = write_job(tmp_path, frames(2500), 'level = "P2"')
     linear = json.loads(check(job, "--json"))
     deep = json.loads(
         check(extend(job, 'bottom = [16]\ndefenses = [{kind = "gaussian", noise = 1.0}]\n'), "--json")

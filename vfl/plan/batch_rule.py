@@ -21,6 +21,7 @@ LEAST_ROWS_PER_UNIT = 4
 
 # With no features at the active party and a linear head, the first step's sums are a knapsack in the labels.
 KNAPSACK_ROWS = 256  # the fewest in a batch; the default is twice as many
+KNAPSACK_ROWS_PER_UNIT = 16  # the fewest for each equation
 KNAPSACK_BITS = 128  # the least entropy of a batch's labels
 
 _ACCEPT = "or accept the risk with allow_small_batches = true."
@@ -95,7 +96,7 @@ def default_rows(terms: NetworkTerms, roster: Roster, shapes: ModelShapes) -> in
 def least_rows(roster: Roster, shapes: ModelShapes, width: int) -> int:
     """The fewest rows in a batch that get no warning."""
     if width and _is_knapsack(roster, shapes):
-        return max(ROWS_PER_UNIT * width, KNAPSACK_ROWS)
+        return max(KNAPSACK_ROWS_PER_UNIT * width, KNAPSACK_ROWS)
     return QUIET_ROWS_PER_UNIT * width
 
 
@@ -215,9 +216,9 @@ def disclose_rule(roster: Roster) -> list[Fact]:
         "equations for each class.",
         f'The sums are exact, or nearly so. If "{roster.active}" has no columns and the head is linear, the '
         "first step's sums settle every label, and only the cost of solving them protects it. Default "
-        f"batches are then twice as large, and fewer than {KNAPSACK_ROWS} rows, or than {ROWS_PER_UNIT} for "
-        "each equation, get a warning. A few columns of few values each hardly blur those sums, and get no "
-        "such care.",
+        f"batches are then twice as large, and fewer than {KNAPSACK_ROWS} rows, or than "
+        f"{KNAPSACK_ROWS_PER_UNIT} for each equation, get a warning. A few columns of few values each hardly "
+        "blur those sums, and get no such care.",
         "A row that stands out in its batch, by a rare class, a rare category or an extreme value, can be "
         "exposed whatever the batch's size. By default a party pools or codes its rare categories; it can "
         "keep them with rare_threshold, and its partners are not told.",
