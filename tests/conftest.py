@@ -18,6 +18,14 @@ settings.load_profile("seeded")
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_start():
+    """Each start of the dearest attack takes seconds. The notebooks' tests run them all."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("vfl.audit.attacks.stand_in.STARTS", 1)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public data sets that lies beside the checkout."""
