@@ -162,6 +162,7 @@ def test_a_horizontal_job_is_refused():
         vfl.audit.audit(vfl.FedAvg(), [])
 
 
+@pytest.mark.slow
 def test_python_calls_give_frames_and_change_nothing():
     model, parties = vfl.AggVFL(level="P1", epochs=2), parties_of(frames(200))
     findings = vfl.audit.audit(model, parties, attacks=["sign"])
@@ -208,6 +209,7 @@ def test_the_bundled_job_reports_each_partys_memory_in_its_own_process():
     assert 20e6 < row.peak_bytes < 2e9
 
 
+@pytest.mark.slow
 def test_the_comparison_with_vflair_runs_on_small_images(tmp_path):
     rng = np.random.default_rng(0)
     x, y = rng.integers(0, 255, (60, 8, 8), np.uint8), np.arange(60) % 3

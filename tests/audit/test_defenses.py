@@ -70,6 +70,7 @@ def test_gaussian_epsilon_bounds_the_exact_one_with_no_gain_from_sampling(multip
     assert "no gain from sampling" in spent.covers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.5])
 def test_epsilon_with_sampling_is_opacuss_own_and_falls_with_the_noise(rate):
     reference = pytest.importorskip("opacus.accountants").RDPAccountant()

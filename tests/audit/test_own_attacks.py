@@ -152,6 +152,7 @@ def test_no_answer_is_not_tried(answer):
     assert score(answering(lambda view, known: answer)).isna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "words"),
     [
@@ -239,6 +240,7 @@ def test_seeds_give_students_intervals_in_the_json_the_terminal_and_the_page(job
         assert all(w in text for w in (f"{low:.3f} to", f"{least:.3f} to {most:.3f}", "means of 3 runs"))
 
 
+@pytest.mark.slow
 def test_seeds_say_so_where_the_job_fixes_its_validation_rows():
     tables = frames(200)
     tables["bank"]["held"] = np.arange(200) < 40

@@ -23,6 +23,7 @@ def joined(x):
     return torch.cat([x["floats"], x["tokens"].float() / 40], dim=1)
 
 
+@pytest.mark.slow
 def test_tokens_are_counted_for_the_floor_and_the_backdoor_is_named_as_not_tried():
     bottom = nn.Sequential(nn.Embedding(40, 4, sparse=True), *embedding()[1:])
     found, scores = audited(lab(TOKENS[:, [0] * 5], bottom, optimizer=lambda p: torch.optim.SGD(p, lr=0.1)))
@@ -56,6 +57,7 @@ def test_texts_leave_the_features_not_tried_and_say_so():
     assert 'The inputs of "lab" are not tensors of one size, so no attack' in " ".join(found.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_other_types_of_number_and_an_untouched_label_holder(dtype):
     active = vfl.ActiveParty(
@@ -67,6 +69,7 @@ def test_other_types_of_number_and_an_untouched_label_holder(dtype):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preprocess", [True, False])
 def test_rows_that_a_partner_lacks_are_neither_granted_nor_scored(preprocess):
     half = vfl.PassiveParty("lab", FLOATS[::2], ids=IDS[::2], bottom=nn.Linear(3, 8), preprocess=preprocess)
@@ -81,6 +84,7 @@ def test_rows_that_a_partner_lacks_are_neither_granted_nor_scored(preprocess):
     assert "whose rows those are" in found.notes[-1]
 
 
+@pytest.mark.slow
 def test_trees_are_audited_where_a_partner_lacks_rows():
     parties = [
         bank(),

@@ -91,6 +91,7 @@ def test_a_rare_flag_is_dropped_only_where_that_protects_a_partner(level, keeper
     assert warned == {"bank", "telco"} - keepers
 
 
+@pytest.mark.slow
 def test_a_party_sets_its_own_threshold():
     model = vfl.AggVFL(epochs=1, baseline=False, validation_fraction=0)
     fit(model, flagged(), bank={"rare_threshold": 0.01}, telco={"rare_threshold": 0})

@@ -94,6 +94,7 @@ def test_a_model(mine, runner, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_audit_takes_a_level(mine):
     frame = compare(
         vfl.SplitVFL(level=mine.Signs(), **QUICK),

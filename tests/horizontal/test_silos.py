@@ -344,6 +344,7 @@ def test_refusals(parameters, options, words):
         quick(**parameters).fit(silos(TABLES, **options))
 
 
+@pytest.mark.slow
 def test_a_job_spells_every_option_and_is_read_without_torch(tmp_path):
     (tmp_path / "job.toml").write_text(
         '[job]\nmodel = "fedavg"\nlevel = "P1"\nactive = "a"\nepochs = 7\nbatch_size = "all"\n'

@@ -192,6 +192,7 @@ def test_privacy_clips_each_update_and_noises_the_sum(level):
     assert not torch.allclose(first, second)  # random_state has no say in the noise
 
 
+@pytest.mark.slow
 def test_epsilon_is_the_accountants_and_grows_by_the_round():
     accountants = pytest.importorskip("opacus.accountants")
     run = simulation(Partition.iid(X, Y, 100), client_fraction=0.05, privacy={"clip": 1, "noise": 1.1})

@@ -70,6 +70,7 @@ def test_the_two_ledgers_agree_and_hold_no_id(unbroken):
     assert "customer" not in str(bank + telco)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", PAIR)
 @pytest.mark.parametrize(
     ("phase", "seed"), [("align", 0), ("train", 0), ("train", 1), ("save", 0), ("save", 1)]
@@ -206,6 +207,7 @@ def test_differing_terms_are_named_on_both_sides_before_any_data(tmp_path, shell
         assert {line["name"] for line in ledger(tmp_path / "run" / name)} == {"hello"}
 
 
+@pytest.mark.slow
 def test_parts_of_different_runs_do_not_predict_together(tmp_path, shell, unbroken):
     JobFolder(tmp_path).write()
     succeed(shell.each(TRAIN, PAIR))

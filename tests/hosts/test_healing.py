@@ -169,6 +169,7 @@ def test_a_killed_party_is_named_after_the_stated_time(tmp_path, shell, victim):
     assert "not back within reconnect_timeout, 1 s" in neighbour.said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", PAIR)
 def test_a_party_that_is_started_again_ends_the_old_run_and_never_joins_it(tmp_path, shell, victim):
     JobFolder(tmp_path).write(reconnect_timeout=1000)

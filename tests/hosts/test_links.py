@@ -141,6 +141,7 @@ def test_a_party_that_has_finished_still_hears_that_another_failed(tmp_path):
     assert (results["insurer"].party, results["bank"].party) == ("telco", "telco")
 
 
+@pytest.mark.slow
 def test_a_party_deep_in_a_computation_ends_when_its_peer_fails(tmp_path):
     release = threading.Event()
 

@@ -334,6 +334,7 @@ def test_requests_over_the_limit_are_turned_away_and_a_stop_lets_the_rest_end(tm
     assert commands["bank"].status() == 0
 
 
+@pytest.mark.slow
 def test_parts_of_different_runs_are_not_served(tmp_path, shell):
     trained(tmp_path)
     trained_again = tmp_path / "again"
@@ -349,6 +350,7 @@ def test_only_loopback_is_open_without_client_certificates(tmp_path, shell):
     assert (refused.status(), "--client-certificates" in refused.said) == (2, True)
 
 
+@pytest.mark.slow
 def test_https_admits_only_the_listed_clients(tmp_path, shell):
     trained(tmp_path)
     identities = {

@@ -92,6 +92,7 @@ def test_the_bytes_and_rounds_of_a_run(tmp_path, terms, tables, more):
     assert 0.75 < found["rounds"] / max(party.rounds for party in runner.usage.values()) < 1.3
 
 
+@pytest.mark.slow
 def test_the_forecast_knows_the_stock_plan(tmp_path):
     job = write_job(tmp_path, frames(1000), 'model = "agg"\nlevel = "P4"')
     job.write_text(job.read_text() + NOTARY)

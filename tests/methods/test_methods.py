@@ -78,6 +78,7 @@ def test_methods_combine_and_survive_saving(task, tmp_path):
         assert fact.text in model.disclosure_ and not any(fact.text[:60] in line for line in plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("methods", [["select_samples", "pretrain", "semi_supervised"], ["one_shot"]])
 def test_a_resumed_run_ends_bit_for_bit_alike(methods, tmp_path):
     tables = overlapping()
@@ -169,6 +170,7 @@ def test_leverage_is_the_diagonal_of_the_hat_matrix():
     np.testing.assert_allclose(leverage(x), MEAN * expected / expected.mean(), atol=0.7)
 
 
+@pytest.mark.slow
 def test_planted_columns_are_dropped_and_encrypted_counts_are_the_plain_ones():
     tables, random = frames(1000, columns=2), np.random.default_rng(1)
     for name, table in tables.items():
@@ -236,6 +238,7 @@ def test_estimated_embeddings_follow_a_linear_relation():
     assert error.norm() < 0.15 * (query @ weights).norm()
 
 
+@pytest.mark.slow
 def test_labelled_rows_that_the_partner_lacks_are_learned_from():
     tables = frames(900, columns=8)
     tables["bank"]["y"] = np.where(tables["bank"].filter(like="bank_").sum(axis=1) > 0, "yes", "no")
@@ -261,6 +264,7 @@ def test_a_frozen_encoder_gives_p2_a_deep_bottom():
     assert model.metrics_["auc"] > 0.85
 
 
+@pytest.mark.slow
 def test_pretraining_changes_a_copy_of_a_given_bottom_and_reads_unaligned_rows():
     torch.manual_seed(0)
     bottom = nn.Sequential(nn.Linear(3, 6), nn.Tanh(), nn.Linear(6, 8))
@@ -286,6 +290,7 @@ def test_distillation_runs_on_shares_and_serves_the_fallback():
     assert model.report_["distilled"]["auc"] > 0.7
 
 
+@pytest.mark.slow
 def test_only_a_named_party_gets_a_predictor(tmp_path):
     tables = frames(500, 3)
     job = read_job(
@@ -334,6 +339,7 @@ def test_no_method_goes_around_a_defence(method):
         )
 
 
+@pytest.mark.slow
 def test_an_active_party_with_only_labels():
     tables = overlapping()
     tables["bank"] = tables["bank"][["id", "y"]]

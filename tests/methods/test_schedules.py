@@ -89,6 +89,7 @@ def test_compression_saves_real_bytes_and_still_learns(codec, saving):
     assert "compressed" in small.disclosure_
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "level",
     [

@@ -91,12 +91,14 @@ def test_keeping_everything_is_plain_p1():
     assert same_weights(fit(tables, methods=[SelectComponents(keep=1.0)]), fit(tables))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [1, 2, 3])
 def test_a_resumed_run_ends_bit_for_bit_alike(after, tmp_path):
     tables, methods = frames(300, 3), [SelectComponents(after=after)]
     assert same_weights(stopped_and_resumed(tables, tmp_path, methods=methods), fit(tables, methods=methods))
 
 
+@pytest.mark.slow
 def test_it_combines_with_methods_that_leave_the_step_alone():
     methods = ["select_samples", "select_components", Transfer(to="telco"), Wrapping()]
     assert fit(frames(800), methods=methods, epochs=8).metrics_["auc"] > 0.95

@@ -48,6 +48,7 @@ def test_a_partner_with_only_noise_is_worth_nothing(estimator):
     assert result["rows"] == {"train": 1584, "validation": 396}
 
 
+@pytest.mark.slow
 def test_arrays_own_modules_and_regression():
     class Own(nn.Linear):
         pass
@@ -63,6 +64,7 @@ def test_arrays_own_modules_and_regression():
     assert result["importance"]["b"]["x0"] > 20 * abs(result["importance"]["b"]["x1"])
 
 
+@pytest.mark.slow
 def test_the_command_reads_files_as_training_does(tmp_path):
     tables = with_useless_shop(400, "multiclass")
     job = write_job(

@@ -32,6 +32,7 @@ def test_grid_search_and_cross_validation():
     assert CalibratedClassifierCV(clone(model), cv=2).fit(frame, y).predict_proba(frame).shape == (900, 2)
 
 
+@pytest.mark.slow
 def test_a_regressor_of_an_array_in_a_pipeline_with_weights():
     x = np.random.default_rng(0).normal(size=(600, 4))
     y = np.round(x @ [1, 0, 2, -1])  # few whole numbers, which would otherwise be classes

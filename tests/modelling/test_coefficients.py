@@ -68,6 +68,7 @@ def test_the_coefficients_of_a_penalised_model_rebuild_its_logits():
     assert (both(model)["std_error"].drop("(intercept)") > 0).all()
 
 
+@pytest.mark.slow
 def test_a_column_that_two_parties_hold_has_no_standard_error():
     frame = book(1000).assign(copy=lambda f: f["age"])
     model = vfl.AggVFL(level="P1", **PLAIN).fit(
@@ -122,6 +123,7 @@ def test_above_p2_standard_errors_are_opened_only_on_request():
         model.set_params(level="P4").fit(parties).coefficients("bank")
 
 
+@pytest.mark.slow
 def test_many_classes_are_given_against_the_first():
     frame = book(task="multiclass")
     model = vfl.AggVFL(level="P1", **PLAIN).fit(deal(frame))

@@ -61,6 +61,7 @@ def test_the_metrics_of_two_classes(model, weighted):
         assert model.score(parties) == sk.accuracy_score(y, p >= 0.5)
 
 
+@pytest.mark.slow
 def test_the_errors_of_a_regression_and_of_many_classes():
     frame = book(900, task="regression")
     model = vfl.SecureBoost(level="P1", epochs=10).fit(parties := deal(frame))
@@ -128,6 +129,7 @@ def test_a_partners_drift_arrives_only_if_it_is_shared(model, share, named):
     assert shapes[0] == shapes[1]
 
 
+@pytest.mark.slow
 def test_calibration_undoes_class_weights_and_is_saved(tmp_path):
     fresh = book(3000, seed=1)
     model = vfl.SecureBoost(level="P1", epochs=20, max_depth=2, class_weight="balanced").fit(deal(book()))

@@ -22,6 +22,7 @@ def reasons(frame):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "columns"),
     [
@@ -107,6 +108,7 @@ def test_without_share_no_reason_or_name_reaches_the_active_party(kind):
     assert not any(text.encode() in received(views["bank"]) for text in COLUMNS["telco"])
 
 
+@pytest.mark.slow
 def test_masked_embeddings_stay_masked_without_consent():
     parties = deal(book(1200), THREE, shop=REASONS)
     model = vfl.SplitVFL(epochs=1, baseline=False).fit(parties)

@@ -83,6 +83,7 @@ def test_each_share_opens_only_its_own_direction():
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(st.integers(0, 1000), st.floats(0.01, 0.6))
 def test_bins_are_merged_on_shares_as_in_the_clear(seed, rate):

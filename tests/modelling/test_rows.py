@@ -15,6 +15,7 @@ QUICK = {"epochs": 3, "baseline": False}
 HIDDEN = vfl.P2(hide_embeddings=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "task"),
     [
@@ -113,6 +114,7 @@ def events(people=400):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [vfl.AggVFL(level="P1"), vfl.SecureBoost(level="P1", epochs=30), vfl.AggVFL(level="P4", epochs=6)],
@@ -162,6 +164,7 @@ def test_the_shared_case_of_many_events_for_one_person(shared_data):
     assert scores.groupby("id")["p_1"].nunique().max() > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [vfl.SplitVFL(level="P1", epochs=5), vfl.SecureBoost(level="P1", epochs=5)])
 def test_folds_measure_the_model_and_leave_it_as_it_is(model):
     parties = deal(book(1500))
@@ -194,6 +197,7 @@ def test_the_batch_rule_counts_the_folds_of_a_network():
         model.fit(deal(book(2000), bank={"defenses": [vfl.defenses.DecryptionNoise()]}))
 
 
+@pytest.mark.slow
 def test_a_search_aligns_once_and_keeps_the_best(tmp_path):
     parties, model = deal(book(1500)), vfl.SplitVFL(level="P1", epochs=4)
     found = vfl.search(
@@ -271,6 +275,7 @@ def test_a_column_that_gives_the_label_away_gets_a_warning(task):
     assert not any("income" in text for text in model.report_["warnings"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [vfl.SecureBoost, vfl.Scorecard])
 def test_any_model_can_select_features(kind):
     frame = book().assign(noise=np.random.default_rng(1).random(3000))

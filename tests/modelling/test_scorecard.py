@@ -38,6 +38,7 @@ def test_it_is_the_pooled_logistic_regression_of_its_bins(level, bank, reach):
     assert ("class counts of their own bins" in model.disclosure_) == bool(bank)
 
 
+@pytest.mark.slow
 def test_points_follow_the_odds_and_add_up_from_the_tables(tmp_path):
     frame = book(2000)
     frame.loc[:199, "tenure"] = np.nan
@@ -157,6 +158,7 @@ def test_the_scorecard_of_credit(make_job, level):
     assert model.report_["warnings"] == []
 
 
+@pytest.mark.slow
 def test_folds_do_not_see_their_own_labels_in_the_weights_of_evidence():
     rng = np.random.default_rng(0)
     noise = pd.DataFrame(rng.normal(size=(1500, 24))).add_prefix("x")

@@ -43,6 +43,7 @@ def test_a_peers_report_gives_the_ratio(tmp_path, monkeypatch):
     assert "spu 1 semi2k: 2000.0 ms, 0.00 MB, 9 rounds" in mpc.describe(result)
 
 
+@pytest.mark.slow
 def test_a_transfers_bits_count_its_refills(monkeypatch):
     monkeypatch.setattr(mpc, "Processes", Threads)
     monkeypatch.setattr(mpc, "TRANSFERS", mpc.TRANSFERS // 8)

@@ -28,6 +28,7 @@ def sample(*shape, scale=1.0, seed=0):
     return rounded(np.random.default_rng(seed).normal(0, scale, shape))
 
 
+@pytest.mark.slow
 def test_ten_million_truncations_do_not_wrap():
     # Values up to the limit: truncating each share alone would wrap for about one in eight of them.
     values = np.random.default_rng(0).integers(-(2**62), 2**62, (10, 1, 1_000_000))

@@ -59,6 +59,7 @@ def test_prediction_on_shares_is_that_of_the_opened_weights(task):
     np.testing.assert_allclose(on_shares.iloc[:, -1], in_the_clear.iloc[:, -1], atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*finished already")
 @pytest.mark.parametrize("level", ["P3", "P4", vfl.P2(hide_embeddings=True)], ids=["P3", "P4", "hidden"])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(level, tmp_path, monkeypatch):
@@ -88,5 +89,6 @@ def test_a_stored_p4_model_still_scores(tmp_path):
     assert (scores["prediction"] == scores["y"]).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_the_dealer_works_across_hosts(tmp_path):
     assert_same_scores(fit("P4", LoopbackTls(tmp_path)), fit("P4"))

@@ -18,6 +18,7 @@ def edges(n):
     return [0, 1, n // 2, n // 2 + 1, 2 ** (n.bit_length() - 1) - 1, n - 1]
 
 
+@pytest.mark.slow
 def test_agrees_with_phe_on_edge_values(each_backend, phe_key):
     key, public = PrivateKey.from_phe(phe_key), phe_key.public_key
     n, plain = public.n, [*edges(public.n), phe_key.p]

@@ -103,6 +103,7 @@ def test_each_activations_jacobian_is_its_slopes_in_their_format(kind):
     assert np.abs(np.diag(slopes) - torch.autograd.functional.jacobian(layer, x).numpy()).max() <= PRECISION
 
 
+@pytest.mark.slow
 def test_a_larger_key():
     setup = Setup({"a": linear()}, steps=1, key_bits=3072)
     result = setup.federated()["a"]

@@ -43,6 +43,7 @@ def test_alignment_is_the_same_on_a_cluster(client, short_rounds, method, partie
     assert client.status == "running"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ot", "vole"])
 def test_alignment_survives_a_killed_worker(client, short_rounds, method, tmp_path, monkeypatch):
     monkeypatch.setattr(buckets, "BUCKET_KEYS", 100)

@@ -118,6 +118,7 @@ def test_id_rules_and_duplicates_apply(tmp_path, threads):
     assert links == {"007": "1", "C2": "3"}
 
 
+@pytest.mark.slow
 def test_a_table_beyond_the_memory_limit_gives_the_same_file(make_job, tmp_path, threads, monkeypatch):
     job = read_job(make_job("credit3"))
     assert align.run(job, tmp_path / "held")["rows"] == {"aligned": 23_100}
@@ -153,6 +154,7 @@ def test_fuzzy_files_are_linked_one_to_one_and_gaps_do_not_agree(tmp_path, threa
     assert not (tmp_path / "out/bank/links.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "links"), [("chinese-names", 1000), ("relatives", 500), ("date-formats", 1000)]
 )

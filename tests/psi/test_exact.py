@@ -210,6 +210,7 @@ def test_keys_sort_as_pairs_of_integers_do(pairs):
     assert found.tolist() == sorted(range(len(pairs)), key=pairs.__getitem__)
 
 
+@pytest.mark.slow
 def test_psi_imports_no_torch():
     code = "import sys, psi; psi.intersect({'a': [1], 'b': [1]}); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -58,6 +58,7 @@ def test_people_without_a_partner_stay_unlinked(troubles):
     assert_right(*tables(**troubles))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kin", "column"), [("twin", "first"), ("junior", "born")])
 def test_twins_and_namesakes_at_one_address_stay_unlinked_with_a_warning(kin, column):
     assert any(
@@ -111,6 +112,7 @@ def test_short_names_link_by_dates_in_any_spelling(spelling):
     assert found.notes == ()
 
 
+@pytest.mark.slow
 def test_strangers_with_only_a_birthday_stay_unlinked_with_a_warning():
     a, b = (with_full_name(table[PERSON], "") for table in tables(3, 1000, 1000, chinese=True))
     a, b = (table.assign(name=table["name"].where(table.index < 1500)) for table in (a, b))
@@ -132,6 +134,7 @@ def test_names_alone_get_a_warning_and_its_key_helps():
     assert strict.positions.tolist() == usual.positions[usual.strengths >= 0.9].tolist() != []
 
 
+@pytest.mark.slow
 def test_relatives_in_one_column_at_both_sides_get_a_warning():
     (note,) = link(*map(in_one_column, tables(kin=["relative"])))["a"].result.notes
     assert "may join relatives" in note

@@ -88,6 +88,7 @@ TEXTS = st.lists(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(TEXTS, TEXTS)
 def test_candidates_and_weights_agree_with_comparing_bands_in_the_clear(ours, theirs):

@@ -20,6 +20,7 @@ def without_shared_ids(rows, seed):
     return {"bank": bank, "telco": telco[10:].sample(frac=1, random_state=0)}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*looks like an ID")
 @pytest.mark.parametrize("top_k", [1, 3])
 def test_fuzzy_linkage_trains_and_predicts(top_k, tmp_path):

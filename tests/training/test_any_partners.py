@@ -74,11 +74,13 @@ def test_a_row_is_scored_by_whoever_holds_it(tmp_path, kind):
     )
 
 
+@pytest.mark.slow
 def test_an_absent_partner_contributes_nothing():
     explained = fit().explain(TABLES)
     assert np.array_equal(explained["contribution_telco"][ANY].abs() > 1e-6, HELD["telco"][ANY])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["P1", "P2"])
 def test_a_module_gets_only_the_inputs_that_its_party_holds(level):
     def scores(preprocess):
@@ -225,6 +227,7 @@ def test_the_order_checks_a_guess_of_the_true_labels_and_the_disclosure_says_so(
     assert 'nor, under partners = "any", the order of the rows' in disclosure
 
 
+@pytest.mark.slow
 def test_partners_are_valued_on_the_rows_that_all_hold():
     found, common = (
         appraise(vfl.AggVFL(level="P1", epochs=5, partners=key), parties_of(TABLES), importance=False)

@@ -80,12 +80,14 @@ def test_a_job_that_the_first_release_took_runs_with_a_warning_that_the_report_l
     assert 'too small to hide rows from "telco"' in model.disclosure_.summary["Labels"]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_fine_has_no_warning():
     with warnings.catch_warnings(action="error", category=UserWarning):
         model = vfl.SplitVFL(level="P1").fit(parties_of(frames(400)))
     assert model.report_["warnings"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("level", "c"), [("P1", 0.5), ("P4", 5.0)])
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_linear_model_reaches_the_pooled_optimum_with_a_rare_class(level, c):

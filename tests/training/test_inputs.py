@@ -60,6 +60,7 @@ class Spy(nn.Module):
         return self.convert(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["P0", "P1"])
 def test_an_embedding_bottom_learns_token_ids(level):
     assert fit(lab(TOKENS, embedding()), level, epochs=40, learning_rate=0.03).metrics_["accuracy"] > 0.98
@@ -85,6 +86,7 @@ def test_every_container_of_the_same_tokens_gives_the_same_model():
         np.testing.assert_array_equal(scores(fit(lab(data, embedding())), data), expected)
 
 
+@pytest.mark.slow
 def test_a_dict_arrives_with_its_types_and_with_the_rows_of_its_ids():
     data = {"tokens": TOKENS, "big": IDS + 2**60, "pixels": IDS.astype(np.uint8), "text": list(map(str, IDS))}
     data["counts"] = sparse.coo_matrix(TOKENS)
@@ -187,6 +189,7 @@ def test_above_p1_each_row_passes_a_frozen_encoder_once(tmp_path, level):
             scores(vfl.load(tmp_path, modules={"lab": nn.Sequential(nn.Linear(3, 3), *bottom()[1:])}), FLOATS)
 
 
+@pytest.mark.slow
 def test_at_p2_prepared_features_pass_a_frozen_encoder_once_and_train_as_at_p1():
     found = {}
     for level in ("P1", "P2"):

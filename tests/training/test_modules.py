@@ -77,6 +77,7 @@ def stopped_and_resumed(folder, **keys):
     return fit(fitting={"out": folder, "resume": True}, **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["P0", "P1"])
 @pytest.mark.parametrize("kind", MODULES)
 def test_any_module_trains_resumes_and_loads(tmp_path, kind, level):
@@ -100,6 +101,7 @@ def test_other_types_train_above_p1_too(kind, level):
     assert np.corrcoef(scores(model), BANK["y"])[0, 1] > 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["P0", "P1", "P2", "P4"])
 def test_the_default_type_changes_nothing(level):
     expected = scores(fit(level, {"epochs": 2}))

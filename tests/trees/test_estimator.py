@@ -21,6 +21,7 @@ from vfl.trees import Goss, boosting
 FIXTURE = Path(__file__).with_name("format-1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "metric"), [("binary", "auc"), ("multiclass", "accuracy"), ("regression", "rmse")]
 )
@@ -40,6 +41,7 @@ def test_partners_beat_the_baseline_and_prediction_repeats_training(task, metric
     assert loss == pytest.approx(model.history_["loss"].iloc[-1], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_defaults_read_digits_from_two_halves():
     digits = load_digits()
     ids = np.arange(len(digits.target))
@@ -107,6 +109,7 @@ def test_importance_names_the_column_that_matters_to_its_owner_alone(tmp_path):
     assert passive.column_importance_["splits"].sum() == model.importance_.loc["telco", "splits"]
 
 
+@pytest.mark.slow
 def test_fallback_scores_unmatched_rows_with_the_baseline(tmp_path):
     tables = mixed()
     fit(tables, out=tmp_path, baseline=True, goss=Goss(top=0.4, rest=0.4))

@@ -30,6 +30,7 @@ def test_every_runner_gives_the_same_model(runner, tmp_path):
     assert_same_model(model, fit(tables))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("level", "victim"), [("P1", "bank"), ("P2", "telco")])
 def test_a_resumed_run_gives_the_model_of_an_unbroken_one(level, victim, tmp_path, monkeypatch):
     tables, save, steps = mixed(200, 3), TrainingSession.checkpoint, []
@@ -80,6 +81,7 @@ def test_served_scores_equal_batch_scores(tmp_path, shell):
     assert_rows_equal(scores(url, "customer-7"), expected.query("id == 'customer-7'"), 0)
 
 
+@pytest.mark.slow
 def test_value_tells_a_useful_party_from_a_useless_one():
     tables = frames(800, 3, columns=1)
     tables["shop"]["shop_0"] = tables["shop"]["shop_0"].to_numpy()[::-1]

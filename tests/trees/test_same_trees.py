@@ -18,6 +18,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "parties", "terms"), CASES)
 def test_p2_grows_the_trees_of_p1(task, parties, terms, monkeypatch):
     monkeypatch.setattr(encrypted, "_BLOCK", 100)

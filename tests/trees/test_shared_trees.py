@@ -110,6 +110,7 @@ def test_every_split_and_leaf_is_that_of_plain_boosting(level, holders, task):
     assert (plain.splits < 0).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "dealer"), [("binary", [vfl.Dealer()]), ("regression", [])])
 def test_so_it_is_with_every_option(task, dealer):
     tables = mixed(300, task=task)
