@@ -42,6 +42,7 @@ class StandInHead(Attack):
 
     def guess(self, view: AttackerView, known: Known) -> list[Guess]:
         """Not tried by a party that reads each row's gradient: the sums then tell it nothing more."""
+        # Seed 0 comes last: the audit averages the last guesses with each fold's, from that start alone.
         return [guess for seed in reversed(range(STARTS)) for guess in self.from_start(view, known, seed)]
 
     def from_start(self, view: AttackerView, known: Known, seed: int = 0) -> list[Guess]:
